@@ -1,0 +1,130 @@
+"""Files and pipes in, checked records out."""
+
+import json
+import math
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import h5py
+import numpy as np
+
+from advdim_cli.errors import InputError, blame
+from advdim_cli.store.hdf5 import open_checked
+from advdim_cli.store.records import KINDS
+from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record, Rows, Slot, require
+
+R = TypeVar("R", bound=Record)
+
+_BLOCK_VALUES = 2**20
+
+
+def display_name(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def open_input(path: str) -> IO[bytes]:
+    """A seekable stream on a file, or on a spooled copy of a pipe ('-' is standard input)."""
+    if path == "-" and sys.stdin.isatty():
+        raise InputError("standard input is a terminal; name a file or pipe one in")
+    try:
+        stream: IO[bytes] = sys.stdin.buffer if path == "-" else Path(path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    piped = path == "-" or not stream.seekable()
+    if piped:
+        spool = tempfile.TemporaryFile()  # noqa: SIM115
+        shutil.copyfileobj(stream, spool)
+        stream = spool
+    stream.seek(0)
+    if not stream.read(1):
+        raise InputError(f"{display_name(path)} is empty" + (": the stage before it wrote nothing" if piped else ""))
+    stream.seek(0)
+    return stream
+
+
+def read(path: str, *expected: type[R]) -> R:
+    """Read an advdim file of one of the expected kinds. Large datasets stay on disk, as Rows."""
+    name = display_name(path)
+    file = open_checked(open_input(path), name)
+    with blame(_damaged(name)):
+        record_type = _record_type(file, name)
+        if not issubclass(record_type, expected):
+            wanted = " or ".join(each.kind for each in expected)
+            raise InputError(f"{name} is of the kind {record_type.kind}, but this needs {wanted}")
+        values = {key: _read_slot(file, key, slot, name) for key, slot in record_type.slots().items()}
+        record = record_type(**{key: value for key, value in values.items() if value is not None})
+        _check_axes(record)
+        record.check()
+    return record
+
+
+def peek(path: Path, attribute: str) -> str | None:
+    """One text attribute of an advdim file; None if the file is anything else."""
+    try:
+        with path.open("rb") as stream, open_checked(stream, str(path)) as file, blame(_damaged(str(path))):
+            return str(file.attrs[attribute]) if file.attrs["format"] == FORMAT else None
+    except InputError:
+        return None
+
+
+def _damaged(name: str) -> str:
+    return f"{name} is damaged; make it again"
+
+
+def _record_type(file: h5py.File, name: str) -> type[Record]:
+    if file.attrs.get("format") != FORMAT:
+        raise InputError(f"{name} is an HDF5 file, but not one that advdim wrote")
+    version, kind = file.attrs["format_version"], file.attrs["kind"]
+    if version != FORMAT_VERSION:
+        raise InputError(f"{name} has format version {version}, and this advdim reads {FORMAT_VERSION}; upgrade advdim")
+    if kind not in KINDS:
+        raise InputError(f"{name} is of the unknown kind {kind!r}; upgrade advdim")
+    return KINDS[kind]
+
+
+def _read_slot(file: h5py.File, key: str, slot: Slot, name: str) -> Any:
+    if key not in (file.attrs if slot.place in ("attribute", "json") else file):
+        return None
+    match slot.place:
+        case "attribute":
+            return slot.type(file.attrs[key])
+        case "json":
+            value = json.loads(file.attrs[key])
+            require(isinstance(value, slot.type), f"the attribute {key} is not a JSON object")
+            return value
+        case "group":
+            return {label: np.asarray(item) for label, item in file[key].items() if not item.is_scale}
+        case "rows":
+            return _rows(file[key], slot, name)
+    if slot.type is str:
+        return np.asarray(file[key].asstr()[()])
+    return np.asarray(file[key]).astype(slot.type, copy=False)
+
+
+def _rows(item: h5py.Dataset, slot: Slot, name: str) -> Rows:
+    def blocks() -> Iterator[np.ndarray]:
+        height = max(1, _BLOCK_VALUES // math.prod(item.shape[1:]))
+        for start in range(0, len(item), height):
+            with blame(_damaged(name)):
+                block = item[start : start + height].astype(slot.type, copy=False)
+            yield block
+
+    return Rows(item.shape, blocks)
+
+
+def _check_axes(record: Record) -> None:
+    lengths: dict[str, int] = {}
+    for key, array in record.arrays().items():
+        axes = record.axes(key)
+        require(len(axes) == len(array.shape) and all(array.shape), f"/{key} has the shape {array.shape}")
+        for axis, length in zip(axes, array.shape, strict=True):
+            require(lengths.setdefault(axis, length) == length, f"/{key} has the wrong length along {axis}")
+        if axes == (key,):
+            require(np.isfinite(array).all() and array[0] >= 0 and (np.diff(array) > 0).all(), f"/{key} must ascend")
+    if hasattr(record, "ambient_dim"):
+        dims = record.arrays()["dim"]
+        require(1 <= dims[0] <= dims[-1] <= record.ambient_dim, "/dim does not lie between 1 and ambient_dim")

@@ -1,0 +1,186 @@
+"""The kinds of advdim file."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar
+
+import numpy as np
+
+from advdim_cli.store.schema import Record, Rows, attribute, dataset, group, json_attribute, require, rows
+
+
+class Status(IntEnum):
+    """What happened to one sample at one dimension."""
+
+    SEARCHED = 0
+    CLEAN_ERROR = 1
+    SKIPPED = 2
+    DEAD_GRADIENT = 3
+    UNSETTLED = 4
+
+
+def _integers(values: Any) -> tuple[int, ...]:
+    return tuple(int(value) for value in np.atleast_1d(values))
+
+
+def _reals(values: Any) -> tuple[float, ...]:
+    return tuple(float(value) for value in np.atleast_1d(values))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Record):
+    """A trained network. Nothing in it is pickled."""
+
+    kind: ClassVar[str] = "model"
+
+    architecture: str = attribute(str, "a built-in --arch name")
+    input_shape: tuple[int, ...] = attribute(_integers, "the shape of one input")
+    resize: int = attribute(int, "the shorter side that image files were resized to; 0 for none", 0)
+    crop: int = attribute(int, "the side that image files were cropped to; 0 for none", 0)
+    trained_on: str = attribute(str, "hash of the training data", "")
+    validation_accuracy: float = attribute(float, "of the weights that were kept", math.nan)
+    test_accuracy: float = attribute(float, "on the test split; NaN where the data has none", math.nan)
+    class_name: np.ndarray = dataset("class", str, "the name of each output")
+    mean: np.ndarray = dataset("normalised", np.float32, "subtracted from each channel or feature inside the model")
+    std: np.ndarray = dataset("normalised", np.float32, "the divisor that follows")
+    epoch: np.ndarray = dataset("epoch", np.int64, "counted from 1")
+    training_loss: np.ndarray = dataset("epoch", np.float64, "mean cross-entropy over the epoch")
+    validation_history: np.ndarray = dataset("epoch", np.float64, "validation accuracy after the epoch")
+    learning_rate: np.ndarray = dataset("epoch", np.float64, "at the end of the epoch")
+    weights: dict[str, np.ndarray] = group("one dataset for each entry of the network's state dict")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithRecipe(Record):
+    dim: np.ndarray = dataset("dim", np.int64, "subspace dimensions d, ascending")
+    family: str = attribute(str, "the family of subspaces")
+    ambient_dim: int = attribute(int, "n, the number of input coordinates")
+    recipe: dict[str, Any] = json_attribute(dict, "family, shape, seed and the family's options")
+    mask: np.ndarray | None = dataset("mask_index coordinate", np.uint8, "the mask family's masks, as 0 or 1", None)
+    sample_dim: np.ndarray | None = dataset("mask_index", np.int64, "the size of each mask, where they differ", None)
+    basis: np.ndarray | None = dataset("coordinate direction", np.float32, "the columns of matrix and pca", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subspaces(WithRecipe):
+    """A recipe that gives every sample its subspace of each dimension."""
+
+    kind: ClassVar[str] = "subspaces"
+
+    order: Rows | None = rows(
+        "sample dim? rank", np.int64, "--materialize: V_d is spanned by the first d flat coordinates of a row"
+    )
+    matrix: Rows | None = rows(
+        "sample dim? coordinate column", np.float32, "--materialize, dense families: V_d is the first d columns' span"
+    )
+
+    def has_axis(self, axis: str) -> bool:
+        return bool(self.recipe.get("independent"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Record):
+    norm: float = attribute(float, "p of the budget's norm")
+    method: str = attribute(str, "the attack")
+    bounds: tuple[float, ...] = attribute(_reals, "the lowest and highest input value; infinite for none")
+    box_width: float = attribute(float, "the mean width of the box, in the budget's units", math.inf)
+    clean_error: float = attribute(float, "the share of samples misclassified before the attack")
+    findings: dict[str, str] = json_attribute(dict, "reasons to doubt the result, by the check that found them")
+
+    def check(self) -> None:
+        require(self.norm >= 1, "its norm is below 1")
+        require(len(self.bounds) == 2 and self.box_width > 0, "its bounds are not an interval")
+        require(all(isinstance(text, str) for text in self.findings.values()), "its findings are not text")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(Result, WithRecipe):
+    """What an attack found for each sample and dimension: /distance from min-norm, /eps and /fooled otherwise."""
+
+    kind: ClassVar[str] = "attack"
+
+    experiment: str = attribute(str, "equal in files that differ only in their samples", "")
+    selection: str = attribute(str, "equal in the shards of one run", "")
+    shard: tuple[int, ...] = attribute(_integers, "I and N of --shard", (0, 1))
+    passes: int = attribute(int, "forward and backward evaluations, summed over samples", 0)
+    queries: int = attribute(int, "forward-only evaluations, summed over samples", 0)
+    sample: np.ndarray = dataset("sample", np.int64, "index in the data set, ascending")
+    label: np.ndarray = dataset("sample", np.int64, "the true class")
+    prediction: np.ndarray = dataset("sample", np.int64, "the class given to the clean input")
+    status: np.ndarray = dataset(
+        "sample dim", np.uint8, "how the search went", flags=tuple(status.name.lower() for status in Status)
+    )
+    distance: np.ndarray | None = dataset(
+        "sample dim", np.float32, "norm of the smallest perturbation found; 0 for a clean error, inf if none", None
+    )
+    eps: np.ndarray | None = dataset("eps", np.float64, "budgets, ascending", None)
+    fooled: np.ndarray | None = dataset("sample dim eps", np.uint8, "1 if misclassified within the budget", None)
+    reached_boundary: np.ndarray | None = dataset(
+        "sample dim eps", np.uint8, "the paper's methods: 1 if a step reached the budget's boundary", None
+    )
+    outside_box: np.ndarray | None = dataset(
+        "sample dim eps", np.float32, "the paper's methods: the share of coordinates left outside the box", None
+    )
+    examples: Rows | None = rows(
+        "sample dim eps? *shape", np.float32, "--save-examples: what the model saw; the clean input if not fooled"
+    )
+    perturbations: Rows | None = rows(
+        "sample dim eps? *shape", np.float32, "--save-examples, dense families: the perturbation before clipping"
+    )
+    clean: Rows | None = rows("sample *shape", np.float32, "--save-examples: the clean input")
+
+    def check(self) -> None:
+        super().check()
+        require((self.distance is None) != (self.fooled is None), "it needs one of /distance and /fooled")
+        require((self.eps is None) == (self.fooled is None), "it has only one of /eps and /fooled")
+        require(self.distance is None or (self.distance >= 0).all(), "a distance is negative or NaN")
+        require(self.fooled is None or self.fooled.max() <= 1, "/fooled holds more than 0 and 1")
+        require(self.status.max() < len(Status), "/status holds an unknown code")
+        require(len(self.shard) == 2 and 0 <= self.shard[0] < self.shard[1], "its shard is not I of N")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curves(Result):
+    """success(d, eps): the share of all samples that end up misclassified, clean errors included."""
+
+    kind: ClassVar[str] = "curves"
+
+    family: str = attribute(str, "the family of subspaces")
+    ambient_dim: int = attribute(int, "n, the number of input coordinates")
+    samples: int = attribute(int, "the number of samples behind each value", 0)
+    exponent: float = attribute(float, "minus the slope of log distance against log d", math.nan)
+    exponent_low: float = attribute(float, "its 95% bootstrap interval", math.nan)
+    exponent_high: float = attribute(float, "its 95% bootstrap interval", math.nan)
+    exponent_theory: float = attribute(float, "1/q; NaN where the theory does not apply", math.nan)
+    spread_raw: float = attribute(float, "the mean gap between the highest and the lowest curve", math.nan)
+    spread_rescaled: float = attribute(float, "the same after rescaling the budget", math.nan)
+    dim: np.ndarray = dataset("dim", np.int64, "subspace dimensions d, ascending")
+    eps: np.ndarray = dataset("eps", np.float64, "budgets, ascending")
+    success: np.ndarray = dataset("dim eps", np.float64, "the share of samples misclassified")
+    low: np.ndarray = dataset("dim eps", np.float64, "its 95% Wilson interval")
+    high: np.ndarray = dataset("dim eps", np.float64, "its 95% Wilson interval")
+
+    def check(self) -> None:
+        super().check()
+        require(((self.success >= 0) & (self.success <= 1)).all(), "a success rate lies outside 0 to 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stepsizes(Record):
+    """PGD step sizes over a grid, for attack --stepsizes."""
+
+    kind: ClassVar[str] = "stepsizes"
+
+    norm: float = attribute(float, "p of the budget's norm")
+    steps: int = attribute(int, "T, the number of steps that they suit")
+    dim: np.ndarray = dataset("dim", np.int64, "subspace dimensions d, ascending")
+    eps: np.ndarray = dataset("eps", np.float64, "budgets, ascending")
+    stepsize: np.ndarray = dataset("dim eps", np.float64, "the length of one step")
+
+    def check(self) -> None:
+        require(self.steps >= 1, "its number of steps is below 1")
+        require((np.isfinite(self.stepsize) & (self.stepsize >= 0)).all(), "a step size is negative or not finite")
+
+
+KINDS: dict[str, type[Record]] = {record.kind: record for record in (Model, Subspaces, Attack, Curves, Stepsizes)}
