@@ -1,0 +1,1 @@
+"""Subspace recipes, grids, random streams and step sizes."""
