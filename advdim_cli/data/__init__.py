@@ -1,0 +1,1 @@
+"""Data sets and the box that their values lie in."""

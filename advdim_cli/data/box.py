@@ -1,0 +1,89 @@
+"""The box that inputs lie in, and the unit that each feature's perturbation is measured in."""
+
+import csv
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from advdim_cli.data.layouts import Layout
+from advdim_cli.errors import InputError, blame
+from advdim_cli.recipes.grids import format_shape
+
+_COLUMNS = {"low": -math.inf, "high": math.inf, "scale": 1.0}
+
+
+@dataclass(frozen=True)
+class Box:
+    """Each field is float32 [n]. A budget bounds ‖δ / scale‖."""
+
+    low: np.ndarray
+    high: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def envelope(self) -> tuple[float, float]:
+        return float(self.low.min()), float(self.high.max())
+
+    @property
+    def width(self) -> float:
+        """The mean width, in the budget's units, of the features that can move."""
+        widths = (self.high - self.low) / self.scale
+        return float(widths[widths > 0].mean())
+
+
+def read_box(text: str | None, stored_shape: tuple[int, ...], layout: Layout) -> Box:
+    """--bounds as LOW,HIGH, as none, or as a file of per-feature values laid out like the data."""
+    text = text or "0,1"
+    if text.lower() == "none":
+        columns = {}
+    elif Path(text).suffix.lower() in (".npz", ".npy", ".csv"):
+        with blame(f"cannot read the bounds in {text}"):
+            columns = _read_columns(Path(text))
+    else:
+        with blame(f"--bounds: {text!r} is not LOW,HIGH, none, or a .npz, .npy or .csv file"):
+            columns = dict(zip(("low", "high"), (np.array(float(part)) for part in text.split(",")), strict=True))
+    if unknown := columns.keys() - _COLUMNS.keys():
+        raise InputError(f"{text} holds {min(unknown)!r}; a bounds file holds only low, high and scale")
+    spread = (_spread(columns.get(key, np.array(default)), stored_shape, text) for key, default in _COLUMNS.items())
+    with np.errstate(over="ignore"):
+        box = Box(*(layout.apply(values[None]).reshape(-1).astype(np.float32) for values in spread))
+    if not (box.low <= box.high).all() or not (box.low < box.high).any():
+        raise InputError(f"--bounds {text}: each low must be a number at or below its high, and one must be below")
+    if not (np.isfinite(box.scale) & (box.scale > 0)).all():
+        raise InputError(f"--bounds {text}: each scale must be a finite number above 0")
+    return box
+
+
+def _read_columns(path: Path) -> dict[str, np.ndarray]:
+    if path.suffix.lower() == ".npz":
+        return {key: values.astype(float) for key, values in np.load(path, allow_pickle=False).items()}
+    if path.suffix.lower() == ".npy":
+        low, high = np.load(path, allow_pickle=False).astype(float)
+        return {"low": low, "high": high}
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        lines = [(number, row) for number, row in enumerate(csv.reader(stream), 1) if "".join(row).strip()]
+    header = [cell.strip().lower() for cell in lines[0][1]]
+    wanted = {key: header.index(key) for key in _COLUMNS if key in header}
+    if not {"low", "high"} <= wanted.keys() and wanted.keys() != {"scale"}:
+        raise InputError(f"{path} must start with a comma-separated header that names low and high, or scale, or all")
+    table = []
+    for number, row in lines[1:]:
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise InputError(f"{path}, line {number}: there are more cells than the header names")
+        with blame(f"{path}, line {number}: write each value as a plain number, or as inf or -inf"):
+            table.append([float(row[column]) for column in wanted.values()])
+    return dict(zip(wanted, np.array(table).T, strict=True))
+
+
+def _spread(values: np.ndarray, shape: tuple[int, ...], text: str) -> np.ndarray:
+    """One value for all, for each feature, or for each index along the first or the last axis."""
+    if values.size == math.prod(shape) and values.ndim == 1:
+        return values.reshape(shape)
+    if values.ndim == 1 < len(shape) and len(values) == shape[0] > 1:
+        if shape[0] == shape[-1]:
+            raise InputError(f"{text} fits either end of {format_shape(shape)}; save arrays of that whole shape")
+        values = values.reshape(-1, *[1] * (len(shape) - 1))
+    with blame(f"{text} has the shape {format_shape(values.shape)}, which does not fit {format_shape(shape)}"):
+        return np.broadcast_to(values, shape)

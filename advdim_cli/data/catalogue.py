@@ -1,0 +1,57 @@
+"""What -d can name."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from advdim_cli.data.arrays import from_arrays, open_arrays
+from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.data.folders import open_folder
+from advdim_cli.errors import InputError, blame
+
+_TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
+NAMES = ("mnist-mini", *_TORCHVISION, "imagenet")
+_DEFAULT_ROOT = "~/.cache/advdim/data"
+
+
+def locate_folder(spec: str, root: str | None) -> Path | None:
+    """The image folder that `spec` names, if it names one."""
+    if spec == "imagenet":
+        base = Path(root or _DEFAULT_ROOT).expanduser()
+        for folder in (base / "imagenet", base):
+            if (folder / "val").is_dir() or (folder / "train").is_dir():
+                return folder
+        raise InputError(f"ImageNet cannot be downloaded: put its train/ and val/ under {base}, or give --data-root")
+    return Path(spec) if spec not in NAMES and Path(spec).is_dir() else None
+
+
+def open_dataset(spec: str, root: str | None, split: str, preprocessing: Preprocessing) -> Dataset:
+    if folder := locate_folder(spec, root):
+        return open_folder(folder, split, preprocessing)
+    if preprocessing.resize or preprocessing.crop:
+        raise InputError("--resize and --crop apply only to image folders")
+    if spec == "mnist-mini":
+        digits = open_arrays(str(Path(__file__).with_name("mnist-mini.npz")), split)
+        return replace(digits, name=spec, shape=(1, 28, 28), pictures=True, class_names=tuple("0123456789"))
+    if spec in _TORCHVISION:
+        return _open_torchvision(spec, Path(root or _DEFAULT_ROOT).expanduser(), split)
+    if spec != "-" and not Path(spec).exists():
+        raise InputError(f"-d {spec}: no such file or folder, and not one of {', '.join(NAMES)}")
+    return open_arrays(spec, split)
+
+
+def _open_torchvision(spec: str, root: Path, split: str) -> Dataset:
+    import torchvision
+
+    cause = f"{spec} is not under {root} and could not be downloaded; point --data-root or $ADVDIM_DATA at it"
+    with blame(cause), redirect_stdout(sys.stderr):
+        source = getattr(torchvision.datasets, _TORCHVISION[spec])(str(root), train=split == "train", download=True)
+    pixels = np.asarray(source.data)
+    pixels = pixels[:, None] if pixels.ndim == 3 else pixels.transpose(0, 3, 1, 2)
+    names = tuple("0123456789") if spec == "mnist" else tuple(source.classes)
+    return from_arrays(
+        spec, pixels, np.asarray(source.targets), class_names=names, pictures=True, splits=("train", "test")
+    )

@@ -1,0 +1,71 @@
+"""Which of a model's outputs each class folder stands for."""
+
+import re
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from advdim_cli.errors import InputError, blame
+
+_WORDNET_ID = r"n\d{8}"
+
+
+def read_class_list(path: Path) -> list[str]:
+    with blame(f"cannot read the class list {path} as UTF-8 text"):
+        names = [line.strip() for line in path.read_text(encoding="utf-8-sig").strip().splitlines()]
+    if not all(names) or not names:
+        raise InputError(f"the class list {path} has an empty line; put one class on each line, in the model's order")
+    return names
+
+
+def class_indices(
+    folders: Sequence[str], root: Path, listed: str | None, model_classes: Sequence[str], outputs: int
+) -> Sequence[int]:
+    """Each folder's output, by the first list of names that covers them all."""
+    for names in [read_class_list(Path(listed))] if listed else _known_lists(folders, root, model_classes, outputs):
+        found = [_lines_naming(folder, names) for folder in folders]
+        unknown = [folder for folder, lines in zip(folders, found, strict=True) if len(lines) != 1]
+        if not unknown and len(names) == outputs:
+            return [lines[0] for lines in found]
+        if listed:
+            problem = f"must name {unknown[0]!r} once" if unknown else f"has {len(names)} lines for {outputs} classes"
+            raise InputError(f"the class list {listed} {problem}")
+    return _by_position(folders, outputs, root)
+
+
+def _known_lists(
+    folders: Sequence[str], root: Path, model_classes: Sequence[str], outputs: int
+) -> Iterator[Sequence[str]]:
+    yield model_classes
+    for name in ("classes.txt", "synsets.txt"):
+        if (root / name).is_file():
+            yield read_class_list(root / name)
+    if outputs == 1000 and all(re.fullmatch(_WORDNET_ID, folder) for folder in folders) and find_spec("timm"):
+        from timm.data import ImageNetInfo
+
+        yield ImageNetInfo().label_names()
+
+
+def _lines_naming(folder: str, names: Sequence[str]) -> list[int]:
+    """Lines that are the name; failing that, that are it in another spelling or start with it as a WordNet id."""
+    if exact := [line for line, name in enumerate(names) if name == folder]:
+        return exact
+    if re.fullmatch(_WORDNET_ID, folder):
+        return [line for line, name in enumerate(names) if name[:9] == folder]
+    wanted = folder.casefold().replace("_", " ")
+    return [line for line, name in enumerate(names) if name.casefold().replace("_", " ") == wanted]
+
+
+def _by_position(folders: Sequence[str], outputs: int, root: Path) -> Sequence[int]:
+    """Folders named by index, or one folder for each output in sorted order, unless the two readings disagree."""
+    readings = set()
+    if all(folder.isdecimal() and int(folder) < outputs for folder in folders):
+        readings.add(tuple(map(int, folders)))
+    if len(folders) == outputs:
+        readings.add(tuple(range(outputs)))
+    if len(readings) != 1:
+        raise InputError(
+            f"cannot tell which of the model's {outputs} outputs the {len(folders)} class folders of {root} stand "
+            "for; give --classes FILE, with one name on each line in the model's order"
+        )
+    return readings.pop()

@@ -1,0 +1,95 @@
+"""Image folders: one sub-folder a class, read lazily."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.errors import InputError, blame
+from advdim_cli.recipes.grids import format_shape
+from advdim_cli.store.fingerprint import digest
+
+_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif"}
+_SPLIT_FOLDERS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+
+
+def _images(folder: Path) -> list[Path]:
+    found = []
+    for path in _visible(folder):
+        if path.suffix.lower() in _SUFFIXES:
+            found.append(path)
+        elif path.is_dir():
+            found += _images(path)
+    return found
+
+
+def _split_folders(root: Path) -> dict[str, Path]:
+    """A class may be called "train" too, but a split holds folders of its own."""
+    present = {path.name.lower(): path for path in _visible(root) if path.is_dir()}
+    return {
+        split: present[name]
+        for split, names in _SPLIT_FOLDERS.items()
+        for name in reversed(names)
+        if name in present and any(each.is_dir() for each in _visible(present[name]))
+    }
+
+
+def open_folder(root: Path, split: str, preprocessing: Preprocessing) -> Dataset:
+    """Labels count the class folders in sorted order."""
+    with blame(f"cannot list {root}"):
+        splits = _split_folders(root)
+        if splits and split not in splits:
+            raise InputError(f"{root} has no {split} split; give --split, or name the folder that holds the classes")
+        folder = splits.get(split, root)
+        by_class = {path.name: _images(path) for path in _visible(folder) if path.is_dir()}
+        files = [file for images in by_class.values() for file in images]
+        listing = [(file.relative_to(folder).as_posix(), file.stat().st_size) for file in files]
+    if not files:
+        raise InputError(f"{folder} holds no images in class folders; lay it out as FOLDER/CLASS/IMAGE")
+    names = tuple(by_class)
+    labels = np.repeat(range(len(names)), [len(images) for images in by_class.values()])
+    shape = read_image(files[0], preprocessing).shape
+
+    def read(index: int) -> np.ndarray:
+        pixels = read_image(files[index], preprocessing)
+        if pixels.shape != shape:
+            raise InputError(
+                f"{files[index]} is {format_shape(pixels.shape[1:])} but {files[0]} is {format_shape(shape[1:])}; "
+                "give --resize"
+            )
+        return pixels
+
+    def fetch(chosen: np.ndarray) -> np.ndarray:
+        with ThreadPoolExecutor() as pool:
+            return np.stack(list(pool.map(read, chosen)))
+
+    identity = digest(listing, labels)
+    return Dataset(str(root), labels, shape, fetch, identity, names, pictures=True, splits=tuple(splits))
+
+
+def read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
+    """uint8 [C, H, W], resized and cropped exactly as torchvision's and timm's evaluation transforms do."""
+    with blame(f"cannot read the image {path}"), Image.open(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith("I;16"):  # convert() would clip these at 255 instead of scaling them.
+            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise InputError(f"{path} has 32-bit pixels of unknown range; save the data as arrays")
+        image = image.convert("L" if preprocessing.grey else "RGB")
+    if preprocessing.resize:
+        width, height = (side * preprocessing.resize // min(image.size) for side in image.size)
+        image = image.resize((width, height), Image.Resampling[preprocessing.interpolation.upper()])
+    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    if not preprocessing.crop:
+        return pixels
+    height, width = preprocessing.crop
+    if height > image.height or width > image.width:
+        raise InputError(f"{path} is smaller than the crop of {height}x{width}; give --resize")
+    top, left = round((image.height - height) / 2), round((image.width - width) / 2)
+    return pixels[:, top : top + height, left : left + width]

@@ -1,0 +1,1 @@
+"""Architectures, loading, and the classifier that attacks see."""

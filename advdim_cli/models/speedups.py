@@ -1,0 +1,115 @@
+"""Faster stand-ins for a network. They only steer the search: the plain network decides every result."""
+
+import copy
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from advdim_cli.errors import describe
+from advdim_cli.models.wrappers import Logits, Normalised
+from advdim_cli.reporting import log
+
+_LEAST_GRADIENT_AGREEMENT = 0.9
+
+Speedup = Callable[[Logits], None]
+
+
+def _fold_batch_norm(model: Logits) -> None:
+    if not any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()):
+        return
+    from torch.fx.experimental.optimization import fuse
+
+    owner = model.network if isinstance(model.network, Normalised) else model
+    owner.network = fuse(owner.network, inplace=True).requires_grad_(False)
+
+
+def _pool_before_relu(model: Logits) -> None:
+    """The two commute, and this way ReLU sees a quarter of the values."""
+    for layers in [each._modules for each in model.modules() if type(each) is nn.Sequential]:
+        for first, second in pairwise(list(layers)):
+            if type(layers[first]) is nn.ReLU and type(layers[second]) is nn.MaxPool2d:
+                layers[first], layers[second] = layers[second], nn.ReLU()
+
+
+def _channels_last(model: Logits) -> None:
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+
+
+class _Precision(nn.Module):
+    def __init__(self, inner: nn.Module, reduced: bool) -> None:
+        super().__init__()
+        self.inner, self.reduced = inner, reduced
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.reduced):
+            return self.inner(inputs.float())
+
+
+def _bfloat16(model: Logits) -> None:
+    """The last linear layer stays in float32, since a margin is a small difference of large logits."""
+    heavy = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
+    last = next(reversed(heavy), "")
+    if isinstance(heavy.get(last), nn.Linear):
+        model.set_submodule(last, _Precision(heavy.pop(last), reduced=False))
+    for layer in heavy.values():
+        layer.bfloat16()
+    model.network = _Precision(model.network, reduced=True)
+
+
+def _compile(model: Logits) -> None:
+    model.network.compile(dynamic=True)
+
+
+def logits_and_gradient(model: nn.Module, probe: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits, and the flat gradient of a fixed combination of them that ignores any common shift."""
+    probe = probe.detach().requires_grad_()
+    with torch.enable_grad():
+        logits = model(probe)
+        return logits.detach(), input_gradient((logits[:, 0] - logits[:, 1:].mean(dim=1)).sum(), probe).flatten(1)
+
+
+def input_gradient(loss: Tensor, inputs: Tensor) -> Tensor:
+    """Zero where the model has cut the graph."""
+    if not loss.requires_grad:
+        return torch.zeros_like(inputs)
+    return torch.autograd.grad(loss, inputs, materialize_grads=True)[0]
+
+
+def accelerate(plain: Logits, probe: Tensor, bfloat16: bool, compiled: bool) -> Logits:
+    """Apply every speed-up under which the model still gives the same outputs and gradients on the probe."""
+    logits, gradient = logits_and_gradient(plain, probe)
+    tolerance = (0.03 if bfloat16 else 1e-3) * (logits - logits.mean(dim=1, keepdim=True)).abs().max()
+
+    def attempt(steps: list[Speedup]) -> Logits | None:
+        names = ", ".join(step.__name__.strip("_") for step in steps)
+        try:
+            model = copy.deepcopy(plain)
+            for step in steps:
+                step(model)
+            new_logits, new_gradient = logits_and_gradient(model, probe)
+        except Exception as error:  # Any forward may refuse to be copied, traced or rearranged.
+            log.debug("speed-ups (%s) failed: %s", names, describe(error))
+            return None
+        first, second = (each.double().flatten() for each in (gradient, new_gradient))
+        parallel = first @ second >= _LEAST_GRADIENT_AGREEMENT * first.norm() * second.norm()
+        if parallel and bool(first.any()) == bool(second.any()) and (new_logits - logits).abs().max() <= tolerance:
+            log.debug("speed-ups in use: %s", names)
+            return model
+        log.debug("speed-ups (%s) disagree with the plain model", names)
+        return None
+
+    wanted: list[Speedup] = [_pool_before_relu, _fold_batch_norm, _channels_last]
+    wanted += [_bfloat16] * bfloat16 + [_compile] * compiled
+    if model := attempt(wanted):
+        return model
+    model = plain
+    kept: list[Speedup] = []
+    for step in wanted:
+        if faster := attempt([*kept, step]):
+            model = faster
+            kept.append(step)
+    return model
