@@ -1,0 +1,48 @@
+"""From a predicted boundary point to an example that the plain model really misclassifies."""
+
+import torch
+from torch import Tensor
+
+from advdim_cli.attacks.objective import Objective, where
+from advdim_cli.geometry.regions import Region
+
+_MOST_QUERIES = 10
+
+
+def land(
+    objective: Objective, region: Region, samples: Tensor, direction: Tensor, radius: Tensor, slope: Tensor, gap: float
+) -> tuple[Tensor, Tensor]:
+    """Find the radius at which `direction` first fools the model, to within the relative `gap`.
+
+    This is a secant search that starts from `radius` and `slope`, and bisects where the secant leaves its bracket.
+    Returns each row's distance, infinite if nothing was found, and its point.
+    """
+    distance, best = torch.full_like(radius, torch.inf), torch.zeros_like(direction)
+    rows = torch.arange(len(samples), device=samples.device)
+    push = torch.full_like(radius, gap / 3)
+    inside, outside = torch.zeros_like(radius), torch.full_like(radius, torch.inf)
+    radius, last_size, last_margin = radius * (1 + push), torch.zeros_like(radius), torch.full_like(radius, -1)
+    for query in range(_MOST_QUERIES):
+        local = region.take(samples[rows])
+        point = local.fit(direction[rows], radius)
+        margin, size = objective.decide(local.inputs(point), samples[rows]), local.distance(point)
+        fooled = margin > 0
+        better = where(fooled & (size < distance[rows]))
+        distance[rows[better]], best[rows[better]] = size[better], point[better]
+
+        radius = torch.where(fooled, torch.minimum(radius, size), radius)
+        inside, outside = torch.where(fooled, inside, radius), torch.where(fooled, radius, outside)
+        if query:
+            secant = (margin - last_margin) / (size - last_size) * size
+            slope = torch.where(secant > 0, secant.clamp(slope / 4, slope * 4), slope / 2)
+        push = torch.where(fooled, gap / 3, push * 2)
+        guess = radius * (1 + (-margin / slope).clamp(-0.5, 1) + push)
+        radius = torch.where((guess > inside) & (guess < outside), guess, (inside + outside) / 2)
+        close = fooled & (margin < slope * gap) | (outside < inside * (1 + gap))
+        box_exhausted = outside.isinf() & (size <= last_size * (1 + gap / 10))
+        going = where(~close & ~box_exhausted)
+        if not len(going):
+            break
+        state = (rows, radius, slope, push, inside, outside, size, margin)
+        rows, radius, slope, push, inside, outside, last_size, last_margin = (each[going] for each in state)
+    return distance, best

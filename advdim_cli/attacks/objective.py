@@ -1,0 +1,98 @@
+"""What an attack maximises: the margin by which a sample is misclassified."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advdim_cli.geometry.norms import total
+from advdim_cli.geometry.regions import Region
+from advdim_cli.models.classifier import Classifier, Loss
+from advdim_cli.recipes.streams import Purpose, Stream
+
+_SOFTNESS = 0.1
+"""The temperature of the soft maximum over rival classes, as a share of the clean logits' spread."""
+
+
+class Objective:
+    """Margins for one batch of samples, each scaled so that the clean input has −1 and the boundary 0.
+
+    `rows` picks samples of the batch and may repeat them. Margins are [R, 1].
+    """
+
+    def __init__(self, classifier: Classifier, clean: Tensor, label: Tensor, samples: Sequence[int], seed: int) -> None:
+        self.classifier, self.label, self._samples, self._seed = classifier, label[:, None], samples, seed
+        self._clean_logits = classifier.logits(clean)
+        self.prediction = self._clean_logits.argmax(dim=1)
+        self.open = self.prediction == label
+        """The samples that are not fooled yet, and so need a search."""
+        self.dead = torch.zeros_like(self.open)
+        everyone = torch.arange(len(clean), device=clean.device)
+        self.deficit = classifier.tolerance - self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
+        spread = self._clean_logits.amax(dim=1, keepdim=True) - self._clean_logits.mean(dim=1, keepdim=True)
+        self._temperature = _SOFTNESS * spread + classifier.tolerance
+        self.stride = 1 if clean.device.type == "cpu" else 4
+        """Steps between looks at which rows are finished. On a GPU each look stalls the queue of kernels."""
+
+    def _leads(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """How far each class is ahead of the true one, which itself gets −∞."""
+        label = self.label[rows]
+        return (logits - logits.gather(1, label)).scatter(1, label, -torch.inf)
+
+    def rivals(self, rows: Tensor, count: int) -> Tensor:
+        """Up to `count` wrong classes for each row, the likeliest first."""
+        leads = self._leads(self._clean_logits[rows], rows)
+        return leads.topk(min(count, leads.shape[1] - 1), dim=1).indices
+
+    def clean_margin(self, rows: Tensor, rival: Tensor) -> Tensor:
+        return self._scaled(self._leads(self._clean_logits[rows], rows).gather(1, rival), rows)
+
+    def _scaled(self, lead: Tensor, rows: Tensor) -> Tensor:
+        return ((lead - self.classifier.tolerance) / self.deficit[rows]).nan_to_num(-1e6, 1e6, -1e6)
+
+    def evaluate(
+        self, region: Region, rows: Tensor, point: Tensor, rival: Tensor, blend: Tensor, at_origin: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One pass. Returns the margin, the class that has it, and a gradient with respect to the point.
+
+        The gradient is that of `rival`'s lead, with the share `blend` given to a soft maximum over all rivals.
+        """
+
+        def loss(logits: Tensor, part: slice) -> Tensor:
+            label, share = self.label[rows[part]], blend[part]
+            soft = (self._leads(logits.detach(), rows[part]) / self._temperature[rows[part]]).softmax(dim=1)
+            weights = (share * soft).scatter_add(1, rival[part], 1 - share).scatter(1, label, -1)
+            return (weights * logits).sum()
+
+        logits, gradient = self.gradient(region.inputs(point), rows, loss, at_origin)
+        lead, leader = self._leads(logits, rows).max(dim=1, keepdim=True)
+        return self._scaled(lead, rows), leader, region.pull(gradient, point) / self.deficit[rows]
+
+    def gradient(
+        self, inputs: Tensor, rows: Tensor, loss: Loss, at_origin: bool, exact: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Logits and a finite gradient. Notes the samples whose clean input gives a zero or undefined one."""
+        logits, gradient = self.classifier.gradient(inputs, loss, exact)
+        if at_origin:
+            strength = total(gradient.abs())[:, 0]
+            dead = ~(strength.isfinite() & (strength > 0))
+            self.dead = self.dead.byte().scatter_reduce(0, rows, dead.byte(), "amin", include_self=False).bool()
+        return logits, gradient.nan_to_num_(0, 0, 0)
+
+    def decide(self, inputs: Tensor, rows: Tensor) -> Tensor:
+        """The plain model's margin. An example counts only if this is above 0."""
+        leads = self._leads(self.classifier.logits(inputs), rows)
+        return self._scaled(leads.amax(dim=1, keepdim=True), rows)
+
+    def random_point(self, region: Region, rows: Tensor, radius: Tensor, attempt: Tensor) -> Tensor:
+        """A point within the radius that depends only on the seed, the sample, the dimension and `attempt` [R, 1]."""
+        keys = zip(rows.tolist(), attempt[:, 0].tolist(), strict=True)
+        streams = (Stream(self._seed, Purpose.START, self._samples[row], region.dim, salt) for row, salt in keys)
+        noise = np.stack([2 * stream.uniform(region.dim) - 1 for stream in streams])
+        return region.fit(torch.tensor(noise, dtype=torch.float32, device=radius.device), radius)
+
+
+def where(mask: Tensor) -> Tensor:
+    """The indices at which a mask [R] or [R, 1] is true. On a GPU this waits for the device."""
+    return mask.reshape(-1).nonzero()[:, 0]

@@ -1,0 +1,1 @@
+"""Norms and subspaces as operators on tensors."""

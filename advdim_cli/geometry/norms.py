@@ -1,0 +1,161 @@
+"""ℓp norms as operators on the last axis of a tensor.
+
+`room` is how far each coordinate may move in the direction in question before it leaves the box. Radii and step
+lengths have a last axis of length 1. Every loop has a fixed length, so nothing here waits on a GPU.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+TINY = 1e-30
+"""A floor for divisors. It is never added to them, so the scale of a gradient does not matter."""
+
+
+def largest(vectors: Tensor) -> Tensor:
+    return vectors.abs().amax(dim=-1, keepdim=True).clamp_min(TINY)
+
+
+def total(values: Tensor) -> Tensor:
+    return values.sum(dim=-1, keepdim=True)
+
+
+class Norm:
+    """Any 1 < p < ∞."""
+
+    def __init__(self, p: float) -> None:
+        self.p = p
+        self.q = math.inf if p == 1 else 1 if p == math.inf else p / (p - 1)
+
+    def size(self, vectors: Tensor) -> Tensor:
+        return _size(vectors, self.p)
+
+    def dual_size(self, vectors: Tensor) -> Tensor:
+        return _size(vectors, self.q)
+
+    def unit(self, gradient: Tensor) -> Tensor:
+        """The paper's normalised gradient, Eq. B.1."""
+        gradient = gradient / largest(gradient)
+        return gradient / self.size(gradient).clamp_min(TINY)
+
+    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, room: Tensor, length: Tensor) -> Tensor:
+        """Move uphill by `length`, relative to the ball. An endless step ends at the best point for a linear model.
+
+        The step is taken in the dual space, where a gradient lives; at p = 2 that is the plain gradient step.
+        """
+        dual = _signed_power(point / radius, self.p - 1) + length * gradient / self.dual_size(gradient).clamp_min(TINY)
+        reach = largest(dual)
+        return _signed_power(dual / reach, self.q - 1) * (reach ** (self.q - 1)).clamp(max=1e6) * radius
+
+    def fit(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        """min(t·lengths, room) with the norm `radius`, or as near as the room allows.
+
+        The p-th power of that norm is concave and piecewise linear in tᵖ, so Newton's method climbs to it from below.
+        """
+        lengths = lengths / largest(lengths)
+        weight, cap = lengths**self.p, ((room / radius) ** self.p).clamp(max=2)
+        stretch = 1 / total(weight).clamp_min(TINY)
+        for _ in range(rounds // 3):
+            stretched = stretch * weight
+            free = total(weight * (cap - stretched).sign().clamp_min(0))
+            shortfall = (1 - total(torch.minimum(stretched, cap))).clamp_min(0)
+            stretch = stretch + shortfall / free.clamp_min(TINY)
+        return torch.minimum(stretch ** (1 / self.p) * radius * lengths, room)
+
+    def shrink(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        """The projection onto ball ∩ box: Euclidean at p = 1, 2 and ∞, and in the dual space otherwise."""
+        boxed = torch.minimum(lengths, room)
+        return torch.where(self.size(boxed) > radius, self.fit(lengths, room, radius, rounds), boxed)
+
+    def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
+        """The Euclidean projection: y + λ·yᵖ⁻¹ = |v|, by Newton's method on log y, with λ = ‖v − y‖_q."""
+        lengths, size = vectors.abs().clamp_min(TINY), self.size(vectors)
+        nearest = lengths / size.clamp_min(1)
+        for _ in range(0 if self.p == 2 else 3):
+            pull = self.dual_size(lengths - nearest).clamp_min(TINY)
+            nearest = torch.minimum(lengths, (lengths / pull) ** (self.q - 1)).clamp_min(TINY)
+            for _ in range(2):
+                bent = pull * nearest ** (self.p - 1)
+                power = (nearest + (self.p - 1) * bent) / (nearest + bent)
+                nearest = (nearest * (lengths / (nearest + bent)) ** (1 / power)).clamp_min(TINY)
+            nearest = nearest / self.size(nearest)
+        return torch.where(size > 1, nearest * vectors.sign(), vectors)
+
+
+class Maximum(Norm):
+    """p = ∞."""
+
+    def unit(self, gradient: Tensor) -> Tensor:
+        return gradient.sign()
+
+    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, room: Tensor, length: Tensor) -> Tensor:
+        return (point + length * radius * gradient.sign()).clamp(-radius, radius)
+
+    def fit(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        top = largest(lengths)
+        return torch.minimum(lengths * (radius / top).clamp(max=1 / TINY), room).clamp(max=radius)
+
+    def shrink(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        return torch.minimum(lengths, room).clamp(max=radius)
+
+    def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
+        return vectors.clamp(-1, 1)
+
+
+class Sum(Norm):
+    """p = 1."""
+
+    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, room: Tensor, length: Tensor) -> Tensor:
+        # The steepest coordinate that can still move goes `length` times as far as the furthest has gone.
+        free = gradient * (room * 0.999 - point * gradient.sign()).sign().clamp_min(0)
+        furthest = largest(point)
+        furthest = torch.where(furthest > TINY, furthest, torch.minimum(radius, largest(room)))
+        return point + 2 * length * furthest * (gradient / (largest(free) + 1e-3 * largest(gradient)))
+
+    def fit(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        """clamp(lengths − λ, 0, room) with the sum `radius`, by bisection on λ."""
+        room = torch.minimum(room, radius) * lengths.sign()
+        lengths = lengths - largest(lengths)  # Exact near the top, which is where λ falls after a long step.
+
+        def cut(level: Tensor) -> Tensor:
+            return torch.minimum((lengths - level).clamp_min_(0), room)
+
+        low = lengths.amin(dim=-1, keepdim=True) - largest(room)
+        width = -low
+        for _ in range(rounds):
+            width = width / 2
+            low = low + width * (total(cut(low + width)) >= radius)
+        over, under = cut(low), cut(low + width)
+        share = (radius - total(under)) / total(over - under).clamp_min(TINY)
+        return torch.lerp(under, over, share.clamp(0, 1))
+
+    def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
+        """Soft thresholding. Newton's method reaches the threshold from below, as the sum is convex in it."""
+        lengths = vectors.abs()
+        for _ in range(6):
+            excess = (total(lengths) - 1).clamp_min(0) / total(lengths.sign()).clamp_min(1)
+            lengths = (lengths - excess).clamp_min(0)
+        return lengths * vectors.sign()
+
+
+def _size(vectors: Tensor, p: float) -> Tensor:
+    if p == math.inf:
+        return vectors.abs().amax(dim=-1, keepdim=True)
+    if p == 1:
+        return total(vectors.abs())
+    if p == 2:
+        return total(vectors * vectors).sqrt()
+    top = largest(vectors)
+    return total((vectors.abs() / top) ** p) ** (1 / p) * top
+
+
+def _signed_power(values: Tensor, power: float) -> Tensor:
+    return values if power == 1 else values.sign() * values.abs() ** power
+
+
+_SPECIAL = {1: Sum, math.inf: Maximum}
+
+
+def make_norm(p: float) -> Norm:
+    return _SPECIAL.get(p, Norm)(p)

@@ -1,0 +1,112 @@
+"""Dense orthonormal bases as batched operators: U·c and Uᵀ·v for each row."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from advdim_cli.recipes.bases import Basis, Columns, Cosines, Mixing, cosine_matrix
+
+
+class Operator(ABC):
+    @abstractmethod
+    def embed(self, coefficients: Tensor) -> Tensor:
+        """[B, d] to [B, n]."""
+
+    @abstractmethod
+    def restrict(self, vectors: Tensor, dim: int) -> Tensor:
+        """[B, n] to [B, d]."""
+
+    def take(self, rows: Tensor) -> "Operator":
+        return self
+
+    def narrow(self, dim: int) -> "Operator":
+        return self
+
+
+@dataclass(frozen=True)
+class Matrices(Operator):
+    """`directions` is Uᵀ: [d, n] if all rows share it, [B, d, n] otherwise."""
+
+    directions: Tensor
+
+    def embed(self, coefficients: Tensor) -> Tensor:
+        return (coefficients[:, None] @ self.directions)[:, 0]
+
+    def restrict(self, vectors: Tensor, dim: int) -> Tensor:
+        return (vectors[:, None] @ self.directions.mT)[:, 0]
+
+    def take(self, rows: Tensor) -> Operator:
+        return self if self.directions.ndim == 2 else Matrices(self.directions.index_select(0, rows))
+
+    def narrow(self, dim: int) -> Operator:
+        return Matrices(self.directions[..., :dim, :])
+
+
+@dataclass(frozen=True)
+class CosineWaves(Operator):
+    order: Tensor
+    vertical: Tensor
+    horizontal: Tensor
+
+    def embed(self, coefficients: Tensor) -> Tensor:
+        spectrum = coefficients.new_zeros(len(coefficients), len(self.order))
+        spectrum.index_copy_(1, self.order[: coefficients.shape[1]], coefficients)
+        return (self.vertical.T @ self._planes(spectrum) @ self.horizontal).reshape(len(coefficients), -1)
+
+    def restrict(self, vectors: Tensor, dim: int) -> Tensor:
+        spectrum = self.vertical @ self._planes(vectors) @ self.horizontal.T
+        return spectrum.reshape(len(vectors), -1).index_select(1, self.order[:dim])
+
+    def _planes(self, vectors: Tensor) -> Tensor:
+        return vectors.reshape(-1, len(self.vertical), len(self.horizontal))
+
+
+@dataclass(frozen=True)
+class SignedTransforms(Operator):
+    """`signs` is [B, rounds, n]."""
+
+    signs: Tensor
+
+    def embed(self, coefficients: Tensor) -> Tensor:
+        vectors = pad(coefficients, (0, self.signs.shape[2] - coefficients.shape[1]))
+        for signs in self.signs.unbind(1):
+            vectors = _hartley(vectors) * signs
+        return vectors
+
+    def restrict(self, vectors: Tensor, dim: int) -> Tensor:
+        for signs in reversed(self.signs.unbind(1)):
+            vectors = _hartley(vectors * signs)
+        return vectors[:, :dim]
+
+    def take(self, rows: Tensor) -> Operator:
+        return SignedTransforms(self.signs.index_select(0, rows))
+
+
+def _hartley(vectors: Tensor) -> Tensor:
+    half = torch.fft.rfft(vectors, norm="ortho")
+    mirrored = (half.real + half.imag)[:, 1 : (vectors.shape[1] + 1) // 2].flip(1)
+    return torch.cat([half.real - half.imag, mirrored], dim=1)
+
+
+def make_operator(bases: Sequence[Basis], dim: int, scale: Tensor) -> Operator:
+    """The operator for one basis a row, or one for all, in units of `scale` [n]."""
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=scale.device)
+
+    match bases[0]:
+        case Cosines(order, (_, height, width)):
+            waves = torch.tensor(order, device=scale.device)
+            return CosineWaves(waves, tensor(cosine_matrix(height)), tensor(cosine_matrix(width)))
+        case Mixing():
+            return SignedTransforms(tensor(np.stack([each.signs for each in bases if isinstance(each, Mixing)])))
+    columns = tensor(np.stack([each.matrix[:, :dim] for each in bases if isinstance(each, Columns)]))
+    if scale.min() < scale.max():
+        # The same span, seen in scaled units, needs a new orthonormal basis.
+        columns = torch.linalg.qr(columns.double() / scale[:, None]).Q.float()
+    return Matrices(columns.mT.contiguous().squeeze(0))
