@@ -1,0 +1,1 @@
+"""Curves, intervals and the scaling law."""

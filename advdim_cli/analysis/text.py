@@ -1,0 +1,114 @@
+"""Records as text: aligned tables, JSON, CSV, and one-line summaries."""
+
+import csv
+import json
+import math
+from typing import Any, TextIO
+
+import numpy as np
+
+from advdim_cli.analysis import tables
+from advdim_cli.reporting import log, printable
+from advdim_cli.store.records import Attack, Curves, Result
+from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record
+from advdim_cli.store.writing import jsonable
+
+_CSV_BLOCK = 2**14
+_HASHES = ("provenance", "fingerprint", "experiment", "selection", "trained_on")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return f"{value:.6g}"
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={_cell(item)}" for key, item in value.items() if item is not None)
+    if isinstance(value, list | tuple | np.ndarray):
+        return ",".join(map(_cell, value[:20])) + (",..." if len(value) > 20 else "")
+    return printable(str(value))
+
+
+def aligned(columns: tables.Columns) -> str:
+    cells = [[name, *map(_cell, column)] for name, column in columns.items()]
+    widths = [max(map(len, column)) for column in cells]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in zip(*cells, strict=True))
+
+
+def write_table(record: Record, stream: TextIO) -> None:
+    facts = {"kind": record.kind, **tables.attributes(record)}
+    findings = facts.pop("findings", {})
+    if isinstance(record, Attack):
+        facts["samples"] = len(record.sample)
+    facts |= {key: array for key, array in record.arrays().items() if key in ("class_name", "mean", "std")}
+    facts["datasets"] = "  ".join(f"{key}{list(array.shape)}" for key, array in record.arrays().items())
+    lines = [(key, _cell(value)) for key, value in facts.items() if key not in _HASHES]
+    lines += [("warning", printable(text)) for text in findings.values()]
+    width = max(len(key) for key, _ in lines)
+    columns, thinned = tables.shortened(record)
+    stream.write("".join(f"{key:{width}}  {text}\n" for key, text in lines) + f"\n{aligned(columns)}\n")
+    if thinned:
+        stream.write("(some of the budgets; --format csv gives them all)\n")
+
+
+def write_json(record: Record, stream: TextIO) -> None:
+    """Attributes and datasets under their own names. Examples, matrices and weights appear only in `shapes`."""
+    arrays = record.arrays()
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": record.kind, **tables.attributes(record)}
+    document["shapes"] = {key: array.shape for key, array in arrays.items()}
+    if isinstance(record, Result):
+        columns = tables.summary(record)
+        document["summary"] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    document |= {
+        key: array for key, array in arrays.items() if isinstance(array, np.ndarray) and key not in ("mask", "basis")
+    }
+    stream.write(json.dumps(jsonable(document), allow_nan=False) + "\n")
+
+
+def write_csv(record: Record, stream: TextIO) -> None:
+    """Numbers and fixed words only, so no cell can be taken for a spreadsheet formula."""
+    columns = tables.tidy(record)
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(columns)
+    for start in range(0, len(next(iter(columns.values()))), _CSV_BLOCK):
+        writer.writerows(
+            zip(*(column[start : start + _CSV_BLOCK].astype(str).tolist() for column in columns.values()), strict=True)
+        )
+
+
+FORMATS = {"table": write_table, "json": write_json, "csv": write_csv}
+
+
+def norm_name(norm: float) -> str:
+    return "ℓ∞" if math.isinf(norm) else f"ℓ{norm:g}"
+
+
+def exponent_text(curves: Curves) -> str:
+    fitted = f"{curves.exponent:.2f}" if math.isfinite(curves.exponent) else "none"
+    if math.isfinite(curves.exponent_low):
+        fitted += f" (95%: {curves.exponent_low:.2f} to {curves.exponent_high:.2f})"
+    theory = f"1/q = {curves.exponent_theory:.3g}" if math.isfinite(curves.exponent_theory) else "does not apply"
+    return f"fitted exponent {fitted}; theory {theory}"
+
+
+def report_findings(record: Record) -> None:
+    for text in getattr(record, "findings", {}).values():
+        log.warning("%s", text)
+
+
+def report_attack(attack: Attack) -> None:
+    cells = attack.status.size
+    log.info(
+        "%d samples, clean accuracy %.2f%%; %.1f passes and %.1f queries for each (sample, d)",
+        len(attack.sample), 100 * (1 - attack.clean_error), attack.passes / cells, attack.queries / cells,
+    )  # fmt: skip
+    columns = tables.summary(attack)
+    if len(columns["dim"]) <= 32:
+        log.info("%s", aligned(columns))
+    report_findings(attack)
+
+
+def report_curves(curves: Curves) -> None:
+    log.info("%d samples, clean error %.2f%%; %s", curves.samples, 100 * curves.clean_error, exponent_text(curves))
+    if math.isfinite(curves.spread_raw):
+        before, after = 100 * curves.spread_raw, 100 * curves.spread_rescaled
+        log.info("the curves lie %.1f points apart, and %.1f after rescaling", before, after)
+    report_findings(curves)

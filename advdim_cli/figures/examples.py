@@ -1,0 +1,66 @@
+"""One sample's clean input, and its perturbation and adversarial input in subspaces of several sizes."""
+
+from itertools import islice
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+
+from advdim_cli.errors import InputError
+from advdim_cli.figures.style import WIDTH, Panel, describe
+from advdim_cli.store.records import Attack, Status
+
+_MOST_COLUMNS = 6
+
+
+def examples_panel(attack: Attack, sample: int | None) -> Panel:
+    """At fixed budgets, each dimension shows the smallest one that fooled the sample."""
+    if attack.examples is None or attack.clean is None:
+        raise InputError("this attack holds no examples; run it again with --save-examples")
+    fooled = np.isfinite(attack.distance)[..., None] if attack.distance is not None else np.asarray(attack.fooled) > 0
+    if sample is None:
+        row = int((fooled.any(axis=2) & (attack.status != Status.CLEAN_ERROR)).sum(axis=1).argmax())
+    elif sample in attack.sample:
+        row = int(attack.sample.searchsorted(sample))
+    else:
+        raise InputError(f"--sample {sample} is not in this attack; 'advdim inspect --format csv' lists those that are")
+    clean, examples = (next(islice(rows, row, None)) for rows in (attack.clean, attack.examples))
+    examples = examples.reshape(*fooled.shape[1:], *clean.shape)
+    offered = np.flatnonzero(fooled[row].any(axis=1)) if fooled[row].any() else np.arange(len(attack.dim))
+    columns = offered[np.unique(np.linspace(0, len(offered) - 1, _MOST_COLUMNS).round().astype(int))]
+
+    def draw(band: SubFigure) -> None:
+        grid = band.subplots(3, len(columns), squeeze=False)
+        limits = attack.bounds if np.isfinite(attack.bounds).all() else (clean.min(), clean.max())
+        for (top, middle, bottom), column in zip(grid.T, columns, strict=True):
+            level = fooled[row, column].argmax()
+            example = examples[column, level]
+            reach = float(np.abs(example - clean).max()) or 1.0
+            _show(top, clean, limits, "gray")
+            _show(middle, example - clean, (-reach, reach), "RdBu_r")
+            _show(bottom, example, limits, "gray")
+            size = attack.distance[row, column] if attack.distance is not None else np.asarray(attack.eps)[level]
+            top.set_title(f"$d$ = {attack.dim[column]:,}")
+            middle.set_xlabel(f"largest {reach:.2g}" if (example != clean).any() else "none", size=7)
+            bottom.set_xlabel(rf"$\varepsilon$ = {size:.3g}" if fooled[row, column, level] else "not fooled")
+        for axes, label in zip(grid[:, 0], ("clean", "perturbation", "adversarial"), strict=True):
+            axes.set_ylabel(label)
+
+    title = f"{describe(attack)}\nsample {attack.sample[row]}, class {attack.label[row]}"
+    return Panel(attack, title, 3 * min(WIDTH / len(columns), 1.6) + 0.8, draw)
+
+
+def _show(axes: Axes, values: np.ndarray, limits: tuple[float, ...], colours: str) -> None:
+    """A colour picture, a plane of values, or a signal."""
+    values = np.atleast_1d(values.squeeze())
+    if values.ndim == 1:
+        axes.plot(values, linewidth=0.7)
+    elif values.ndim == 3 and 3 in (values.shape[0], values.shape[2]):
+        picture = values.transpose(1, 2, 0) if values.shape[0] == 3 else values
+        axes.imshow(((picture - limits[0]) / (limits[1] - limits[0] or 1)).clip(0, 1))
+    else:
+        plane = values.reshape(-1, values.shape[-1])
+        axes.imshow(plane, cmap=colours, vmin=limits[0], vmax=limits[1], interpolation="nearest")
+        axes.set_aspect(1 if 0.5 <= plane.shape[0] / plane.shape[1] <= 2 else "auto")
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="0.7", linewidth=0.5)

@@ -1,0 +1,91 @@
+"""What all figures share: size, type, the caption of findings, and saving."""
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import matplotlib
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from advdim_cli.analysis.text import norm_name
+from advdim_cli.store.records import Attack, Curves
+from advdim_cli.store.schema import Record
+
+WIDTH = 7.0
+"""Inches: the text width of a two-column paper."""
+
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "0.9",
+    "grid.linewidth": 0.5,
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "advdim",
+}
+_METADATA: dict[str, Callable[[str], dict[str, Any]]] = {
+    "png": lambda mark: {"Description": mark},
+    "pdf": lambda mark: {"Keywords": mark, "CreationDate": None},
+    "svg": lambda mark: {"Description": mark, "Date": None},
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One record's band of a figure."""
+
+    record: Record
+    title: str
+    height: float
+    draw: Callable[[SubFigure], None]
+
+
+def describe(result: Attack | Curves) -> str:
+    samples = len(result.sample) if isinstance(result, Attack) else result.samples
+    attack = f"{norm_name(result.norm)} {result.method}"
+    return f"{attack}, {result.family} subspaces, n = {result.ambient_dim:,}, {samples:,} samples"
+
+
+def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
+    """0.1, 0.2, 0.5 in place of powers of ten, as densely as the range allows."""
+    decades = math.log10(high / low)
+    axis.set_major_locator(LogLocator(subs=(1,) if decades > 3 else (1, 3) if decades > 2 else (1, 2, 5)))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def compose(panels: Sequence[Panel], title: str | None) -> Figure:
+    captions = [
+        [
+            line
+            for text in getattr(panel.record, "findings", {}).values()
+            for line in textwrap.wrap(f"Warning: {text}", 130)
+        ]
+        for panel in panels
+    ]
+    heights = [panel.height + 0.13 * len(lines) for panel, lines in zip(panels, captions, strict=True)]
+    figure = Figure(figsize=(WIDTH, sum(heights) + 0.2 * bool(title)), layout="constrained")
+    if title:
+        figure.suptitle(title, parse_math=False, weight="bold")
+    bands = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+    for band, panel, lines in zip(bands, panels, captions, strict=True):
+        panel.draw(band)
+        band.suptitle(panel.title, parse_math=False)
+        if lines:
+            band.supxlabel("\n".join(lines), parse_math=False, color="firebrick", size=7)
+    return figure
+
+
+def save(panels: Sequence[Panel], title: str | None, stream: IO[bytes], form: str, dpi: int, fingerprint: str) -> None:
+    with matplotlib.rc_context(_STYLE):
+        compose(panels, title).savefig(stream, format=form, dpi=dpi, metadata=_METADATA[form](f"advdim {fingerprint}"))
