@@ -1,0 +1,44 @@
+import click
+
+from advdim_cli.commands import options
+
+
+@options.command(
+    "aggregate",
+    """
+    advdim aggregate attack.h5 -o curves.h5
+    advdim aggregate shard-*.h5 --eps 2/255,4/255,8/255 | advdim inspect
+    """,
+    click.argument("files", nargs=-1, type=options.FILE, metavar="[FILE...]"),
+    click.option("--eps", metavar="EPS",
+                 help=f"Budgets: {options.EPS_FORMS}.  [default: a grid that covers the distances]"),
+    click.option("--allow-missing", is_flag=True, help="Go on without some of the shards."),
+    options.output(),
+)  # fmt: skip
+def aggregate(
+    files: tuple[str, ...], eps: str | None, allow_missing: bool, path: str, force: bool, no_cache: bool
+) -> None:
+    """Turn an attack, or its shards, into curves of success.
+
+    Success is the share of all samples that end up misclassified, clean errors included, with a 95% interval. The
+    summary gives the fitted exponent of the scaling law beside the theory's 1/q, and how far apart the curves lie
+    before and after rescaling.
+    """
+    from advdim_cli.analysis.curves import make_curves
+    from advdim_cli.analysis.merge import merge
+    from advdim_cli.analysis.text import report_curves
+    from advdim_cli.recipes.grids import parse_eps
+    from advdim_cli.store.fingerprint import Stamp, content, digest
+    from advdim_cli.store.output import Output
+    from advdim_cli.store.reading import display_name, read
+    from advdim_cli.store.records import Attack
+
+    files = files or ("-",)
+    budgets = None if eps is None else parse_eps(eps)
+    output = Output(path, "curves", files, force, not no_cache)
+    attack = merge([(display_name(file), read(file, Attack).without_rows()) for file in files], allow_missing)
+    stamp = Stamp("aggregate", {"eps": eps}, {"attack": content(attack), "budgets": digest(budgets)})
+    if not output.holds(stamp):
+        curves = make_curves(attack, budgets)
+        output.save(curves, stamp)
+        report_curves(curves)

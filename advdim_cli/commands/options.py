@@ -1,0 +1,134 @@
+"""Options that several commands share, and the class that gives every command the common behaviour."""
+
+import inspect
+import logging
+import sys
+import textwrap
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from advdim_cli import __version__
+from advdim_cli.reporting import log
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+FILE = click.Path(allow_dash=True, readable=False)
+"""Checked where it is read, with a better message; the type is here for shell completion."""
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _set_level(level: int) -> Callable[[click.Context, click.Parameter, bool], None]:
+    return lambda context, parameter, given: log.setLevel(level) if given else None
+
+
+common = together(
+    click.option("-q", "--quiet", is_flag=True, expose_value=False, callback=_set_level(logging.WARNING),
+                 help="Print only warnings and errors."),
+    click.option("-v", "--verbose", is_flag=True, expose_value=False, callback=_set_level(logging.DEBUG),
+                 help="Print details, and a traceback with an error."),
+    click.version_option(__version__, prog_name="advdim", message="%(prog)s %(version)s"),
+)  # fmt: skip
+
+
+class Command(click.Command):
+    """A command with examples, which --help and the man page both print as they are written."""
+
+    def __init__(self, *args: Any, examples: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.examples = inspect.cleandoc(examples)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write(textwrap.indent(self.examples, "  ") + "\n")
+
+
+def command(name: str, examples: str, *options: Decorator) -> Callable[[Callable[..., Any]], Command]:
+    return lambda function: click.command(name, cls=Command, examples=examples)(together(*options, common)(function))
+
+
+def output(
+    description: str = "Where to write the HDF5 file.  [default: standard output]", default: str | None = "-"
+) -> Decorator:
+    return together(
+        click.option("-o", "--output", "path", type=FILE, metavar="FILE", default=default, help=description),
+        click.option("--force", is_flag=True, help="Let -o replace an input, or an HDF5 file of another kind."),
+        click.option("--no-cache", is_flag=True, help="Do the work even if -o already holds this result."),
+    )
+
+
+def users_code_prints_to_stderr() -> Any:
+    """Standard output carries only the result, whatever a model's code prints."""
+    return redirect_stdout(sys.stderr)
+
+
+class _Whole(click.IntRange):
+    name = "whole number"
+
+
+class _WithoutRange(click.Option):
+    """Leaves limits that nobody meets out of the help."""
+
+    def get_help_extra(self, ctx: click.Context) -> Any:
+        return {key: value for key, value in super().get_help_extra(ctx).items() if key != "range"}
+
+
+def count(*names: str, least: int = 1, most: int = 2**31, **details: Any) -> Decorator:
+    return click.option(*names, cls=_WithoutRange, type=_Whole(least, most), metavar="N", **details)
+
+
+seed = count("--seed", least=0, most=2**63 - 1, default=0, show_default=True, help="Seed of all random draws.")
+device = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.  [default: auto]")
+norm = click.option("--norm", metavar="P", required=True, help="The budget's norm: inf, or any number from 1.")
+
+DIMS_FORMS = "16,64,784 or 1%,10% or full or log:COUNT or log:MIN:MAX:COUNT"
+EPS_FORMS = "0.3 or 8/255, a comma list, or log:MIN:MAX:COUNT"
+
+
+def data(required: bool = True) -> Decorator:
+    return together(
+        click.option("-d", "--data", type=FILE, metavar="DATA", required=required,
+                     help="mnist-mini, mnist, fashion-mnist, cifar10, imagenet, an image folder, or an .npz or HDF5 "
+                     "file with arrays x and y."),
+        click.option("--data-root", type=FILE, metavar="DIR", envvar="ADVDIM_DATA",
+                     help="Where named data sets are kept.  [default: $ADVDIM_DATA or ~/.cache/advdim/data]"),
+        click.option("--layout", type=click.Choice(["keep", "hwc-to-chw", "chw-to-hwc"]),
+                     help="How to reorder the data's axes, where that is ambiguous."),
+        count("--resize", most=8192, help="Resize image files' shorter side to N, and crop the centre."),
+        count("--crop", most=8192, help="Crop image files' centre to NxN.  [default: --resize]"),
+    )  # fmt: skip
+
+
+bounds = click.option(
+    "--bounds", metavar="BOX",
+    help="The range of the inputs: LOW,HIGH, none, or an .npz, .npy or .csv file of per-feature low, high and scale. "
+    "Given this, uint8 arrays are not divided by 255.  [default: 0,1]",
+)  # fmt: skip
+
+model_and_data = together(
+    click.option("-m", "--model", type=FILE, metavar="MODEL", required=True,
+                 help="A file from 'advdim train', file.py:callable, package.module:callable, torchvision:NAME, "
+                 "timm:NAME, or an --arch name of 'advdim train'. The callable takes no arguments and returns the "
+                 "network."),
+    click.option("--weights", type=FILE, metavar="FILE", help="A checkpoint to load: safetensors, or from torch.save."),
+    click.option("--mean", metavar="LIST", help="Subtract this inside the model: one value, or one for each channel."),
+    click.option("--std", metavar="LIST", help="Then divide by this."),
+    click.option("--trust-pickle", is_flag=True,
+                 help="Load pickled modules, TorchScript and .pt2 files, which can run code."),
+    data(),
+    click.option("--split", type=click.Choice(["test", "train"]), default="test", show_default=True,
+                 help="Where the data has splits."),
+    click.option("--classes", type=FILE, metavar="FILE",
+                 help="For an image folder: the model's class names in order, one on each line."),
+    bounds,
+)  # fmt: skip

@@ -1,0 +1,47 @@
+from typing import Any
+
+import click
+
+from advdim_cli.commands import options
+from advdim_cli.errors import RunError
+
+
+@options.command(
+    "verify",
+    """
+    advdim attack -m model.h5 -d mnist-mini --dims 10%,full --norm 2 --save-examples -o attack.h5
+    advdim verify attack.h5 -m model.h5 -d mnist-mini
+    """,
+    click.argument("file", type=options.FILE, default="-", metavar="[FILE]"),
+    options.model_and_data,
+    options.device,
+)
+def verify(file: str, device: str, **given: Any) -> None:
+    """Check an attack's stored examples against the plain model.
+
+    Each must lie in the box, differ from its clean input only within its subspace, have the recorded norm to a
+    relative 1e-4 beyond float32 rounding, and be misclassified. The checks share no code with the search. Success
+    after rounding the examples to 8 bits is reported too. Any failure makes the exit status 1.
+    """
+    from advdim_cli.store.reading import read
+    from advdim_cli.store.records import Attack
+
+    attack = read(file, Attack)
+    from advdim_cli.runs.subject import SubjectOptions
+    from advdim_cli.runs.verification import CHECKS, verify
+
+    with options.users_code_prints_to_stderr():
+        verdict = verify(attack, SubjectOptions(**given), device)
+    click.echo(f"{'examples':22}{verdict.claimed} in {verdict.cells} cells")
+    for check in CHECKS:
+        failed = verdict.failures[check]
+        click.echo(
+            f"{check:22}" + (f"{failed} FAILED, the first at {verdict.first_failure[check]}" if failed else "ok")
+        )
+    click.echo(f"{'success':22}{verdict.claimed / verdict.cells:.2%}")
+    rounded = (
+        "needs finite bounds" if verdict.after_rounding is None else f"{verdict.after_rounding / verdict.cells:.2%}"
+    )
+    click.echo(f"{'success at 8 bits':22}{rounded}")
+    if verdict.failures:
+        raise RunError(f"examples failed the checks of {', '.join(verdict.failures)}")

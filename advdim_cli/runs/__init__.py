@@ -1,0 +1,1 @@
+"""Jobs over a data set: batches, shards, workers, resuming, caching and checks."""
