@@ -8,7 +8,7 @@ from torch import Tensor
 
 from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.attacks.table import Table
-from advdim_cli.geometry.norms import make_norm
+from advdim_cli.geometry.norms import make_norm, mix
 from advdim_cli.geometry.regions import Region
 
 MOMENTUM = 0.25
@@ -94,7 +94,7 @@ def take_step(
     margin, leader, gradient = objective.evaluate(region, rows.sample, rows.point, rows.rival, rows.blend, at_origin)
     better = margin > rows.best_margin
     if progress:
-        rows.pace = torch.lerp(rows.pace, (margin - rows.best_margin).clamp_min(0), 0.5)
+        rows.pace = mix(rows.pace, (margin - rows.best_margin).clamp_min(0), 0.5)
     rows.best_point = torch.where(better, rows.point, rows.best_point)
     rows.leader = torch.where(better, leader, rows.leader)
     rows.best_margin = torch.maximum(margin, rows.best_margin)

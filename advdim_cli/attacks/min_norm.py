@@ -28,6 +28,7 @@ class Effort:
     box_steps: int
 
 
+_LINEAR_RIVALS = 20
 STANDARD = Effort(4, 0.65, 0.9, 0.01, most_steps=100, restarts=0, box_rivals=2, box_randoms=2, box_steps=12)
 THOROUGH = Effort(9, 0.88, 0.93, 0.001, most_steps=400, restarts=1, box_rivals=9, box_randoms=3, box_steps=50)
 
@@ -70,7 +71,8 @@ class _Search:
             effort,
             steps or effort.most_steps,
         )
-        rival = objective.rivals(samples, effort.rivals)
+        # On a linear model one pass settles a class for every subspace, so many more are worth trying.
+        rival = objective.rivals(samples, _LINEAR_RIVALS if objective.classifier.linear else effort.rivals)
         self.width = rival.shape[1]
         sample = samples.repeat_interleave(self.width)
         self.tracks = Tracks.start(objective, region.take(sample), sample, rival.reshape(-1, 1))

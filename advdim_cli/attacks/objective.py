@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import total
+from advdim_cli.geometry.norms import TINY, total
 from advdim_cli.geometry.regions import Region
 from advdim_cli.models.classifier import Classifier, Loss
 from advdim_cli.recipes.streams import Purpose, Stream
 
+_LEAST_DEFICIT = 1e-3
 _SOFTNESS = 0.1
 """The temperature of the soft maximum over rival classes, as a share of the clean logits' spread."""
 
@@ -23,17 +24,21 @@ class Objective:
 
     def __init__(self, classifier: Classifier, clean: Tensor, label: Tensor, samples: Sequence[int], seed: int) -> None:
         self.classifier, self.label, self._samples, self._seed = classifier, label[:, None], samples, seed
-        self._clean_logits = classifier.logits(clean)
-        self.prediction = self._clean_logits.argmax(dim=1)
+        self.prediction = classifier.logits(clean).argmax(dim=1)
+        self._clean_logits = classifier.logits(clean, exact=False)
         self.open = self.prediction == label
         """The samples that are not fooled yet, and so need a search."""
         self.dead = torch.zeros_like(self.open)
         everyone = torch.arange(len(clean), device=clean.device)
-        self.deficit = classifier.tolerance - self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
+        self.deficit = -self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
         spread = self._clean_logits.amax(dim=1, keepdim=True) - self._clean_logits.mean(dim=1, keepdim=True)
-        self._temperature = _SOFTNESS * spread + classifier.tolerance
-        self.stride = 1 if clean.device.type == "cpu" else 4
+        self.deficit = torch.maximum(self.deficit, _LEAST_DEFICIT * spread).clamp_min(TINY)
+        self._temperature = (_SOFTNESS * spread).clamp_min(TINY)
+
+    @property
+    def stride(self) -> int:
         """Steps between looks at which rows are finished. On a GPU each look stalls the queue of kernels."""
+        return 1 if self.label.device.type == "cpu" else 4
 
     def _leads(self, logits: Tensor, rows: Tensor) -> Tensor:
         """How far each class is ahead of the true one, which itself gets −∞."""
@@ -49,7 +54,7 @@ class Objective:
         return self._scaled(self._leads(self._clean_logits[rows], rows).gather(1, rival), rows)
 
     def _scaled(self, lead: Tensor, rows: Tensor) -> Tensor:
-        return ((lead - self.classifier.tolerance) / self.deficit[rows]).nan_to_num(-1e6, 1e6, -1e6)
+        return (lead / self.deficit[rows]).nan_to_num(-1e6, 1e6, -1e6)
 
     def evaluate(
         self, region: Region, rows: Tensor, point: Tensor, rival: Tensor, blend: Tensor, at_origin: bool = False
@@ -83,7 +88,7 @@ class Objective:
     def decide(self, inputs: Tensor, rows: Tensor) -> Tensor:
         """The plain model's margin. An example counts only if this is above 0."""
         leads = self._leads(self.classifier.logits(inputs), rows)
-        return self._scaled(leads.amax(dim=1, keepdim=True), rows)
+        return self._scaled(leads.amax(dim=1, keepdim=True) - self.classifier.tolerance, rows)
 
     def random_point(self, region: Region, rows: Tensor, radius: Tensor, attempt: Tensor) -> Tensor:
         """A point within the radius that depends only on the seed, the sample, the dimension and `attempt` [R, 1]."""

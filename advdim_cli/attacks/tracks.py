@@ -13,20 +13,20 @@ from torch import Tensor
 from advdim_cli.attacks.climb import with_momentum
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.table import Table
-from advdim_cli.geometry.norms import TINY, make_norm, total
+from advdim_cli.geometry.norms import TINY, make_norm, mix, power, total
 from advdim_cli.geometry.regions import Region
 
 COLD_SLACK = 0.7
-_STEP = 0.6
+_STEP = 0.7
 _STEP_POWER = 0.25
 _TRUST = 0.5
-_DRIFT = 0.5
+_DRIFT = 0.35
 _ROUGH = 0.15
-_ROUGH_STEP = 1.0
+_ROUGH_STEP = 2.0
 _BLEND = 0.3
 _DOUBT = 0.3
-_LEAST_SLOPE = 0.1
-_ADAPT = 1.0
+_LEAST_SLOPE = 0.25
+_ADAPT = 0.7
 _LARGEST_RADIUS = 1e18
 
 _EUCLIDEAN = make_norm(2)
@@ -64,7 +64,7 @@ class Tracks(Table):
     @classmethod
     def start(cls, objective: Objective, region: Region, sample: Tensor, rival: Tensor) -> "Tracks":
         """One pass at the clean input. `region` has one row for each track, here and below."""
-        offset = objective.clean_margin(sample, rival)
+        offset = objective.clean_margin(sample, rival).clamp(max=-0.1)
         zero = torch.zeros_like(offset)
         _, _, gradient = objective.evaluate(region, sample, region.origin(), rival, zero, at_origin=True)
         gain = region.dual_size(gradient)
@@ -110,7 +110,7 @@ class Tracks(Table):
         slope = (total(gradient * tangent) * size).clamp_min(_LEAST_SLOPE)
         stretch = (1 - margin / slope).clamp_min(0.5)
         # An estimate is doubted the further it lies from the point that was evaluated.
-        estimate = size * stretch ** torch.where(margin > 0, 1 - _DOUBT, 1 + _DOUBT)
+        estimate = size * power(stretch, torch.where(margin > 0, 1 - _DOUBT, 1 + _DOUBT))
         improvement = (self.estimate / estimate).log().clamp(0, 0.5) * self.visited
         better = ~self.visited | (estimate < self.estimate)
         self.estimate = torch.where(better, estimate, self.estimate)
@@ -122,10 +122,8 @@ class Tracks(Table):
         self.sure_radius = torch.where(surer, size, self.sure_radius)
 
         error = (margin - self.offset - total(self.gradient * point)).abs().clamp(max=0.5)
-        self.roughness = torch.lerp(self.roughness, error, 0.2 * (self.age >= 2))  # The first leaps always miss.
-        self.bend = torch.lerp(
-            self.bend, _EUCLIDEAN.size(_EUCLIDEAN.unit(gradient) - _EUCLIDEAN.unit(self.gradient)), 0.3
-        )
+        self.roughness = mix(self.roughness, error, 0.2 * (self.age >= 2))  # The first leaps always miss.
+        self.bend = mix(self.bend, _EUCLIDEAN.size(_EUCLIDEAN.unit(gradient) - _EUCLIDEAN.unit(self.gradient)), 0.3)
         self.slack = torch.maximum(self.slack * (decay + (rough_decay - decay) * rough**2), _ADAPT * improvement)
         self.point, self.radius, self.gradient, self.offset = point, size, gradient, margin - total(gradient * point)
         self.momentum = with_momentum(self.momentum, gradient)
@@ -143,7 +141,7 @@ class Tracks(Table):
         return 1 + (0.01 / (self.bend + 3e-4)) ** 2
 
     def _step_length(self) -> Tensor:
-        length = _STEP * (self.slack / 0.08) ** _STEP_POWER / (1 + _ROUGH_STEP * self.roughness / _ROUGH)
+        length = _STEP * power(self.slack / 0.08, _STEP_POWER) / (1 + _ROUGH_STEP * self.roughness / _ROUGH)
         return length * self._linearity()
 
     def _aim(

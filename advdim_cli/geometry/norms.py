@@ -21,6 +21,18 @@ def total(values: Tensor) -> Tensor:
     return values.sum(dim=-1, keepdim=True)
 
 
+def mix(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
+    """torch.lerp and torch.pow round a row differently by its place in the batch, and a search magnifies that."""
+    return start + (end - start) * share
+
+
+def power(base: Tensor, exponent: Tensor | float) -> Tensor:
+    """For a base of at least 0; see `mix` for why this is not torch.pow."""
+    if isinstance(exponent, float | int) and exponent in (0.5, 1, 2):
+        return base if exponent == 1 else base**exponent
+    return (base.log() * exponent).exp()
+
+
 class Norm:
     """Any 1 < p < ∞."""
 
@@ -46,7 +58,7 @@ class Norm:
         """
         dual = _signed_power(point / radius, self.p - 1) + length * gradient / self.dual_size(gradient).clamp_min(TINY)
         reach = largest(dual)
-        return _signed_power(dual / reach, self.q - 1) * (reach ** (self.q - 1)).clamp(max=1e6) * radius
+        return _signed_power(dual / reach, self.q - 1) * power(reach, self.q - 1).clamp(max=1e6) * radius
 
     def fit(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         """min(t·lengths, room) with the norm `radius`, or as near as the room allows.
@@ -54,14 +66,14 @@ class Norm:
         The p-th power of that norm is concave and piecewise linear in tᵖ, so Newton's method climbs to it from below.
         """
         lengths = lengths / largest(lengths)
-        weight, cap = lengths**self.p, ((room / radius) ** self.p).clamp(max=2)
+        weight, cap = power(lengths, self.p), power(room / radius, self.p).clamp(max=2)
         stretch = 1 / total(weight).clamp_min(TINY)
         for _ in range(rounds // 3):
             stretched = stretch * weight
             free = total(weight * (cap - stretched).sign().clamp_min(0))
             shortfall = (1 - total(torch.minimum(stretched, cap))).clamp_min(0)
             stretch = stretch + shortfall / free.clamp_min(TINY)
-        return torch.minimum(stretch ** (1 / self.p) * radius * lengths, room)
+        return torch.minimum(power(stretch, 1 / self.p) * radius * lengths, room)
 
     def shrink(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         """The projection onto ball ∩ box: Euclidean at p = 1, 2 and ∞, and in the dual space otherwise."""
@@ -74,11 +86,11 @@ class Norm:
         nearest = lengths / size.clamp_min(1)
         for _ in range(0 if self.p == 2 else 3):
             pull = self.dual_size(lengths - nearest).clamp_min(TINY)
-            nearest = torch.minimum(lengths, (lengths / pull) ** (self.q - 1)).clamp_min(TINY)
+            nearest = torch.minimum(lengths, power(lengths / pull, self.q - 1)).clamp_min(TINY)
             for _ in range(2):
-                bent = pull * nearest ** (self.p - 1)
-                power = (nearest + (self.p - 1) * bent) / (nearest + bent)
-                nearest = (nearest * (lengths / (nearest + bent)) ** (1 / power)).clamp_min(TINY)
+                bent = pull * power(nearest, self.p - 1)
+                slope = (nearest + (self.p - 1) * bent) / (nearest + bent)
+                nearest = (nearest * power(lengths / (nearest + bent), 1 / slope)).clamp_min(TINY)
             nearest = nearest / self.size(nearest)
         return torch.where(size > 1, nearest * vectors.sign(), vectors)
 
@@ -128,7 +140,7 @@ class Sum(Norm):
             low = low + width * (total(cut(low + width)) >= radius)
         over, under = cut(low), cut(low + width)
         share = (radius - total(under)) / total(over - under).clamp_min(TINY)
-        return torch.lerp(under, over, share.clamp(0, 1))
+        return mix(under, over, share.clamp(0, 1))
 
     def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
         """Soft thresholding. Newton's method reaches the threshold from below, as the sum is convex in it."""
@@ -147,11 +159,11 @@ def _size(vectors: Tensor, p: float) -> Tensor:
     if p == 2:
         return total(vectors * vectors).sqrt()
     top = largest(vectors)
-    return total((vectors.abs() / top) ** p) ** (1 / p) * top
+    return power(total(power(vectors.abs() / top, p)), 1 / p) * top
 
 
-def _signed_power(values: Tensor, power: float) -> Tensor:
-    return values if power == 1 else values.sign() * values.abs() ** power
+def _signed_power(values: Tensor, exponent: float) -> Tensor:
+    return values if exponent == 1 else values.sign() * power(values.abs(), exponent)
 
 
 _SPECIAL = {1: Sum, math.inf: Maximum}

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import TINY, Norm, largest, make_norm
+from advdim_cli.geometry.norms import TINY, Norm, largest, make_norm, mix
 from advdim_cli.geometry.operators import Operator, make_operator
 from advdim_cli.recipes.bases import Basis, Coordinates
 
@@ -219,7 +219,7 @@ class DenseRegion(Region):
             in_ball = self.norm.nearest_in_unit_ball(inside + memory)
             memory += inside - in_ball
             point = (goal + penalty * self.restrict(in_ball - memory)) / (1 + penalty)
-            inside = torch.lerp(in_ball, self.embed(point), 1.6)  # Over-relaxation.
+            inside = mix(in_ball, self.embed(point), 1.6)  # Over-relaxation.
         return point * radius
 
     def fit(self, direction: Tensor, radius: Tensor) -> Tensor:

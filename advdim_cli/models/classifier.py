@@ -1,5 +1,6 @@
 """The model as attacks see it: flat inputs of any number in, logits of unit scale out."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 
 from advdim_cli.errors import RunError
 from advdim_cli.models.devices import free_bytes, has_fast_bfloat16
-from advdim_cli.models.speedups import accelerate, input_gradient
-from advdim_cli.models.wrappers import Logits
+from advdim_cli.models.speedups import accelerate, input_gradient, logits_and_gradient
+from advdim_cli.models.wrappers import Logits, Padded
 from advdim_cli.reporting import log
 
 _LEAST_TOLERANCE = 4e-6
 _CPU_BATCH_BYTES = 2**25
+_PADDED_ACTIVATION_BYTES = 2**20
 _HEAVY_ACTIVATION_BYTES = 2**17
 """Below this much saved for the backward pass of one sample, bfloat16 gains nothing."""
 
@@ -32,6 +34,7 @@ class Classifier:
     scale: float = 1.0
     tolerance: float = _LEAST_TOLERANCE
     batch_size: int = 256
+    linear: bool = False
     passes: int = 0
     queries: int = 0
 
@@ -41,24 +44,30 @@ class Classifier:
     ) -> "Classifier":
         """`noise` is how far the logits of one input were seen to vary between evaluations."""
         with torch.no_grad():
-            scale = float(plain(probe).abs().amax(dim=1).mean()) or 1.0
+            magnitude = float(plain(probe).abs().amax(dim=1).mean()) or 1.0
+        scale = 2.0 ** round(math.log2(magnitude))  # Dividing by a power of two rounds nothing.
         sample_bytes = _activation_bytes(plain, probe[:2]) // len(probe[:2])
         heavy = sample_bytes >= _HEAVY_ACTIVATION_BYTES and has_fast_bfloat16(probe.device)
-        fast = accelerate(plain, probe, precision == "bfloat16" or (precision == "auto" and heavy), compiled)
+        fast: nn.Module = accelerate(plain, probe, precision == "bfloat16" or (precision == "auto" and heavy), compiled)
+        if probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES:
+            fast = Padded(fast)
         if not batch_size:
             free = free_bytes(probe.device)
             # A CPU is fastest while a batch stays in its cache; a GPU, when it is full.
             room, most = (_CPU_BATCH_BYTES, 512) if free is None else (free // 4, 16384)
             batch_size = min(most, max(8, room // max(sample_bytes, 1)))
         log.debug("batch size %d", batch_size)
-        tolerance = max(_LEAST_TOLERANCE, 4 * noise / scale)
-        return cls(plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size)
+        tolerance = max(_LEAST_TOLERANCE * magnitude, 4 * noise) / scale
+        gradient = logits_and_gradient(plain, torch.cat([probe[:1], -probe[1:2]]))[1]
+        linear = bool((gradient[0] - gradient[1]).abs().max() < 1e-4 * gradient.abs().max())
+        return cls(plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear)
 
-    def logits(self, inputs: Tensor) -> Tensor:
-        """The deciding evaluation, by the plain model in float32: [B, n] to [B, K]."""
+    def logits(self, inputs: Tensor, exact: bool = True) -> Tensor:
+        """[B, n] to [B, K]. With `exact`, this is the deciding evaluation, by the plain model in float32."""
+        model = self.plain if exact else self.fast
         self.queries += len(inputs)
         with torch.no_grad():
-            return self._in_batches(inputs, lambda batch, rows: (self.plain(batch) / self.scale,))[0]
+            return self._in_batches(inputs, lambda batch, rows: (model(batch) / self.scale,))[0]
 
     def gradient(self, inputs: Tensor, loss: Loss, exact: bool = False) -> tuple[Tensor, Tensor]:
         """Logits [B, K] and the loss's gradient [B, n], by the fast stand-in unless `exact`."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from advdim_cli.errors import describe
-from advdim_cli.models.wrappers import Logits, Normalised
+from advdim_cli.models.wrappers import Logits, Normalised, Padded
 from advdim_cli.reporting import log
 
 _LEAST_GRADIENT_AGREEMENT = 0.9
@@ -54,7 +54,7 @@ def _bfloat16(model: Logits) -> None:
     heavy = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
     last = next(reversed(heavy), "")
     if isinstance(heavy.get(last), nn.Linear):
-        model.set_submodule(last, _Precision(heavy.pop(last), reduced=False))
+        model.set_submodule(last, _Precision(Padded(heavy.pop(last)), reduced=False))
     for layer in heavy.values():
         layer.bfloat16()
     model.network = _Precision(model.network, reduced=True)

@@ -48,8 +48,27 @@ class Function(nn.Module):
     def forward(self, inputs: Tensor) -> Any:
         if not self.batch_size:
             return self.function(inputs)
-        padded = torch.cat([inputs, inputs[:1].expand(-len(inputs) % self.batch_size, *inputs.shape[1:])])
+        padded = _filled(inputs, self.batch_size)
         return torch.cat([scores_of(self.function(part)) for part in padded.split(self.batch_size)])[: len(inputs)]
+
+
+class Padded(nn.Module):
+    """Fills a batch up to whole blocks of rows, so that a row's result does not depend on how many others there are.
+
+    Matrix libraries round the rows of a small or ragged batch differently, and a search magnifies that.
+    """
+
+    def __init__(self, inner: nn.Module, block: int = 8) -> None:
+        super().__init__()
+        self.inner, self.block = inner, block
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.inner(_filled(inputs, self.block))[: len(inputs)]
+
+
+def _filled(inputs: Tensor, block: int) -> Tensor:
+    lacking = -len(inputs) % block
+    return torch.cat([inputs, inputs[:1].detach().expand(lacking, *inputs.shape[1:])]) if lacking else inputs
 
 
 def scores_of(output: Any) -> Tensor:

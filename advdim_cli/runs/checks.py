@@ -30,9 +30,10 @@ def signature(subject: Subject) -> list[float]:
     """
     probe, stream = subject.probe, Stream(0, Purpose.PROBE, 1)
     noise = torch.from_numpy(stream.normal(probe.numel())).float().view_as(probe)
+    noise *= torch.logspace(-2, 0.2, len(probe)).reshape(-1, *[1] * (probe.ndim - 1))
     torch.manual_seed(0)
     with blame("the model fails on its probe batch"):
-        logits, gradient = logits_and_gradient(subject.model, probe + 0.05 * (probe.std(correction=0) or 1) * noise)
+        logits, gradient = logits_and_gradient(subject.model, probe + (probe.std(correction=0) or 1) * noise)
     mixed = logits.double().numpy() @ stream.normal(logits.shape[1] * 4).reshape(-1, 4)
     alive = (gradient.abs().sum(dim=1) > 0).numpy() * np.abs(mixed).max()
     return np.nan_to_num(np.concatenate([mixed.reshape(-1), alive])).tolist()

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from advdim_cli.errors import InputError, blame
-from advdim_cli.store.hdf5 import open_checked
+from advdim_cli.store.hdf5 import open_checked, text_checksum
 from advdim_cli.store.records import KINDS
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record, Rows, Slot, require
 
@@ -55,6 +55,8 @@ def read(path: str, *expected: type[R]) -> R:
         if not issubclass(record_type, expected):
             wanted = " or ".join(each.kind for each in expected)
             raise InputError(f"{name} is of the kind {record_type.kind}, but this needs {wanted}")
+        checksum = text_checksum(file)
+        require(file.attrs.get("text_checksum", checksum) == checksum, "its recipe or findings were changed")
         values = {key: _read_slot(file, key, slot, name) for key, slot in record_type.slots().items()}
         record = record_type(**{key: value for key, value in values.items() if value is not None})
         _check_axes(record)
@@ -101,7 +103,7 @@ def _read_slot(file: h5py.File, key: str, slot: Slot, name: str) -> Any:
         case "rows":
             return _rows(file[key], slot, name)
     if slot.type is str:
-        return np.asarray(file[key].asstr()[()])
+        return np.array(file[key].asstr()[()].tolist(), dtype=str)
     return np.asarray(file[key]).astype(slot.type, copy=False)
 
 

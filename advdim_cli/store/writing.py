@@ -7,6 +7,7 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from advdim_cli.store.hdf5 import create, text_checksum
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record, Rows
 
 _CHUNK_VALUES = 2**17
@@ -28,8 +29,7 @@ def jsonable(value: Any) -> Any:
 
 
 def write(record: Record, stream: IO[bytes]) -> None:
-    # The 1.8 layout has checksums on its metadata, and every HDF5 tool in use reads it.
-    with h5py.File(stream, "w", libver=("v108", "v108")) as file:
+    with create(stream) as file:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, kind=record.kind)
         arrays = record.arrays()
         for key, slot in record.slots().items():
@@ -46,6 +46,7 @@ def write(record: Record, stream: IO[bytes]) -> None:
                 if slot.flags:
                     item.attrs["flag_values"] = np.arange(len(slot.flags), dtype=slot.type)
                     item.attrs["flag_meanings"] = " ".join(slot.flags)
+        file.attrs["text_checksum"] = text_checksum(file)
         for key in arrays:
             _attach_scales(file, key, record.axes(key))
 

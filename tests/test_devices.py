@@ -1,0 +1,115 @@
+"""The GPU path: what can be checked without one, and tests that need one."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from advdim_cli.attacks import climb
+from advdim_cli.attacks.objective import Objective
+from advdim_cli.attacks.tracks import Tracks
+from advdim_cli.geometry.norms import make_norm
+from advdim_cli.geometry.regions import make_region
+from advdim_cli.models.classifier import Classifier
+from advdim_cli.models.devices import use_true_float32
+from advdim_cli.recipes.families import FAMILIES, Site
+from advdim_cli.recipes.subspaces import Recipe
+from helpers import load, small_cnn
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+
+@pytest.fixture
+def subject(colour):
+    return f"-m helpers:small_cnn --weights {colour}/weights.pt -d {colour}/data.npz"
+
+
+def moved(value, device):
+    """A region or an operator on another device."""
+    if isinstance(value, torch.Tensor):
+        return value.to(device)
+    if hasattr(value, "__dataclass_fields__"):
+        return type(value)(**{key: moved(item, device) for key, item in vars(value).items()})
+    return value
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, np.inf])
+@pytest.mark.parametrize("family", ["basis", "grassmannian", "fast-dense", "dct"])
+def test_a_step_never_reads_from_the_device_or_leaves_it(family, p):
+    """A meta tensor has no values, so any wait for one raises, as does mixing it with a host tensor."""
+    recipe = Recipe.plan(family, Site((3, 12, 12)), "50", seed=0)
+    bases = [recipe.draw(sample, 50) for sample in range(1 if FAMILIES[family].shared else 2)]
+    box = (torch.zeros(432), torch.ones(432), torch.ones(432))
+    region = moved(make_region(make_norm(p), bases, 50, torch.rand(2, 432), box), "meta")
+    network, rows = small_cnn().eval().to("meta"), torch.arange(2, device="meta")
+    objective = Objective(Classifier(network, network, (3, 12, 12)), region.clean, rows, [0, 1], seed=0)
+    tracks = Tracks.start(objective, region, rows, rows[:, None])
+    tracks.step(objective, region, 0.5, 0.9)
+    climbers = climb.Climbers.start(region, rows, tracks.radius, region.origin(), rows[:, None], tracks.slack)
+    climb.take_step(objective, region, climbers, 0.5, None, at_origin=True)
+    assert objective.stride > 1
+    assert all(column.is_meta for table in (tracks, climbers) for column in vars(table).values())
+
+
+@pytest.mark.parametrize("budget", ["", "--eps 1.5,2,2.5"])
+def test_the_gpus_longer_rounds_lose_nothing(cli, subject, monkeypatch, budget):
+    line = f"attack {subject} --samples 20 --dims 30,432 --norm 2 --no-cache {budget}"
+    plain = cli.make(line)
+    monkeypatch.setattr(Objective, "stride", 4)
+    strided = cli.make(line)
+    assert strided.passes > plain.passes
+    assert strided.fooled.sum() >= plain.fooled.sum() if budget else (strided.distance <= 1.02 * plain.distance).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--precision bfloat16 --device cpu",
+        "--compile --device cpu",
+        pytest.param("--device cuda", marks=needs_cuda),
+        pytest.param("--device cuda --precision bfloat16 --compile", marks=needs_cuda),
+    ],
+)
+def test_faster_searches_find_true_examples_of_the_same_size(cli, subject, options):
+    line = f"attack {subject} --samples 10 --dims 200,432 --norm inf --save-examples"
+    plain = cli.make(f"{line} --precision float32 --device cpu", "plain.h5")
+    in_use = next(text for text in cli(f"{line} {options} -v -o out.h5").err.splitlines() if "in use" in text)
+    assert all((word in in_use) == (word in options) for word in ("bfloat16", "compile"))
+    assert np.median(load("out.h5").distance / plain.distance) == pytest.approx(1, abs=0.01)
+    cli(f"verify out.h5 {subject} --device cpu")
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.memory, self.head = nn.LSTM(4, 8, batch_first=True), nn.Linear(8, 2, bias=False)
+
+    def forward(self, x):
+        return self.head(self.memory(x)[0].mean(dim=1))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_a_recurrent_network(cli, device):
+    network, x = Recurrent(), torch.randn(12, 9, 4, generator=torch.Generator().manual_seed(0))
+    torch.save(network.state_dict(), "weights.pt")
+    np.savez("data.npz", x=x, y=network(x).argmax(dim=1))
+    subject = "-m test_devices:Recurrent --weights weights.pt -d data.npz --bounds none"
+    attack = cli.make(f"attack {subject} --dims full --norm 2 --save-examples --device {device}")
+    assert np.isfinite(attack.distance).all() and not torch.backends.cudnn.enabled
+    cli(f"verify out.h5 {subject}")
+    use_true_float32(small_cnn())
+    assert torch.backends.cudnn.enabled and not torch.backends.cudnn.allow_tf32
+
+
+@needs_cuda
+@pytest.mark.parametrize("family", ["grassmannian", "fast-dense", "dct"])
+@pytest.mark.parametrize("options", ["", "--eps 2", "--eps 2 --method paper-pgd"])
+def test_dense_families_on_a_gpu(cli, subject, family, options):
+    cli(f"sample-subspaces --shape 3x12x12 --family {family} --dims 100,300 -o s.h5")
+    cli(f"attack {subject} -s s.h5 --samples 8 --norm 2 {options} --save-examples --device cuda -o out.h5")
+    cli(f"verify out.h5 {subject} --device cpu")
+
+
+@needs_cuda
+def test_training_on_a_gpu(cli):
+    assert cli.make("train -d mnist-mini --arch madry-cnn --device cuda").test_accuracy > 0.95
