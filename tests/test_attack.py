@@ -146,7 +146,7 @@ def test_dims_stands_for_basis_subspaces_and_batch_size_does_not_matter(cli, sub
     first = cli.make(f"attack {subject} -s s.h5 --norm 2 --samples 12 --seed 3")
     second = cli.make(f"attack {subject} --dims 50,432 --norm 2 --samples 12 --seed 3 --batch-size 1 --no-cache")
     assert first.fingerprint == second.fingerprint
-    np.testing.assert_allclose(first.distance, second.distance, rtol=0.01)
+    np.testing.assert_allclose(first.distance, second.distance, rtol=1e-4)
 
 
 def test_a_stepsizes_file_sets_the_steps(cli, subject):
@@ -198,7 +198,7 @@ def test_verify_catches_each_fault(cli, colour, subject, check):
         file["examples"][1, 0] = example.reshape(3, 12, 12)
         file["distance"][1, 0] *= 0.99 if check == "norm" else 1
     report = cli(f"verify out.h5 {subject}", status=1).out
-    assert [line for line in report.splitlines() if line.startswith(check)][0].endswith(
+    assert next(line for line in report.splitlines() if line.startswith(check)).endswith(
         "FAILED, the first at sample 1, d = 300"
     )
 

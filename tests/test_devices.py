@@ -12,6 +12,7 @@ from advdim_cli.geometry.norms import make_norm
 from advdim_cli.geometry.regions import make_region
 from advdim_cli.models.classifier import Classifier
 from advdim_cli.models.devices import use_true_float32
+from advdim_cli.models.stem import Stem
 from advdim_cli.recipes.families import FAMILIES, Site
 from advdim_cli.recipes.subspaces import Recipe
 from helpers import load, small_cnn
@@ -113,3 +114,14 @@ def test_dense_families_on_a_gpu(cli, subject, family, options):
 @needs_cuda
 def test_training_on_a_gpu(cli):
     assert cli.make("train -d mnist-mini --arch madry-cnn --device cuda").test_accuracy > 0.95
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 1, 0), (3, 1, "same"), (5, 1, 2), (4, 2, 1), (7, 2, 3), (4, 4, 0), (1, 1, 0)]
+)
+@pytest.mark.parametrize("sides", [(12, 12), (13, 18)])
+def test_the_stems_gradient_equals_autograds(size, stride, padding, sides):
+    convolution = nn.Conv2d(3, 5, size, stride, padding).requires_grad_(False)
+    x = torch.randn(2, 3, *sides, requires_grad=True)
+    found, expected = (torch.autograd.grad(layer(x).sin().sum(), x)[0] for layer in (Stem(convolution), convolution))
+    torch.testing.assert_close(found, expected)

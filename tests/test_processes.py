@@ -15,7 +15,8 @@ import pytest
 
 from helpers import ENVIRONMENT, load, shell
 
-TORCHRUN = "torchrun --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 -m advdim_cli"
+TORCHRUN = "torchrun --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+TORCHRUN += " --local-addr 127.0.0.1 -m advdim_cli"
 # Small batches give many points to resume from, without making the job long.
 IN_SMALL_BATCHES = (
     "from advdim_cli.runs.attack_batches import Attacker; Attacker.largest_batch = lambda self: 4\n"
@@ -31,7 +32,7 @@ def attack(mlp):
 def assert_same_curves(cli, first, second):
     curves = [cli.make(f"aggregate {name} --eps log:0.5:8:9", "curves.h5").success for name in (first, second)]
     assert list(load(first).sample) == list(load(second).sample)
-    np.testing.assert_allclose(load(first).distance, load(second).distance, rtol=0.02)
+    np.testing.assert_allclose(load(first).distance, load(second).distance, rtol=1e-4)
     np.testing.assert_array_equal(*curves)
 
 
@@ -133,7 +134,8 @@ def test_light_commands_never_import_torch(cli, attack):
         "--help", "attack --help", "stepsize --norm 2 --eps 1", "sample-subspaces --like attack.h5 --dims 3 -o s.h5",
         "aggregate attack.h5 -o c.h5", "plot c.h5 -o c.png", "inspect c.h5",
     ]  # fmt: skip
-    script = f"import sys; from advdim_cli.commands.main import run; sys.exit(any(run(line.split()) for line in {lines}) or 'torch' in sys.modules)"
+    script = "import sys; from advdim_cli.commands.main import run\n"
+    script += f"sys.exit(any(run(line.split()) for line in {lines}) or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 

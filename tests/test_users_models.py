@@ -215,6 +215,16 @@ def test_dead_gradients_fail_the_run(cli, colour, attack, inner, options):
     assert not list(Path().glob("out.h5*"))
 
 
+@pytest.mark.parametrize("options", ["", "--eps 3"])
+def test_a_gradient_cut_only_within_the_subspace_is_told_from_an_ignored_input(cli, colour, options):
+    cli("sample-subspaces --shape 3x12x12 --family mask --channels 0 -o red.h5")
+    line = f"attack -d {colour}/data.npz --index 0:8 -s red.h5 --norm 2 {options}"
+    cut = wrapped_cnn(colour, "return self.net(torch.cat([x[:, :1].detach(), x[:, 1:]], 1))")
+    cli.refuses(f"{line} {cut} -o out.h5", "zero or NaN", status=1)
+    ignored = wrapped_cnn(colour, "return self.net(torch.cat([x[:, :1] * 0 + 0.5, x[:, 1:]], 1))")
+    assert not cli.make(f"{line} {ignored}").findings
+
+
 def test_running_out_of_memory_halves_the_batch(cli, colour, attack, plain):
     model = wrapped_cnn(colour, "if len(x) > 9: raise torch.OutOfMemoryError()\nreturn self.net(x)")
     assert "out of memory" in cli(f"{attack} {model} -o out.h5").err

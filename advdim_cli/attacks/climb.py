@@ -8,7 +8,7 @@ from torch import Tensor
 
 from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.attacks.table import Table
-from advdim_cli.geometry.norms import make_norm, mix
+from advdim_cli.geometry.norms import EUCLIDEAN, mix
 from advdim_cli.geometry.regions import Region
 
 MOMENTUM = 0.25
@@ -16,10 +16,8 @@ _FIRST_LENGTH, _LAST_LENGTH = 1.0, 0.1
 _NEAR_MISS = 0.02
 """A margin this close to 0 may be the stand-in model's rounding, so the plain model is asked."""
 _LEAST_STEPS = 4
-_PACE = 0.5
-_HOPE = 0.1
-
-_EUCLIDEAN = make_norm(2)
+_PACE, _HOPE = 0.4, 0.1
+"""An attempt is given up if it would miss by more than _HOPE even at this share of its recent pace."""
 
 
 @dataclass
@@ -109,7 +107,7 @@ def take_step(
 
 
 def with_momentum(momentum: Tensor, gradient: Tensor) -> Tensor:
-    return MOMENTUM * momentum + _EUCLIDEAN.unit(gradient)
+    return MOMENTUM * momentum + EUCLIDEAN.unit(gradient)
 
 
 def attempts(

@@ -1,5 +1,6 @@
 """Each sample's smallest adversarial distance in each nested subspace, from the largest down."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,7 @@ from advdim_cli.attacks.climb import attempts, climb
 from advdim_cli.attacks.landing import land
 from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.attacks.outcome import Outcome, Task
-from advdim_cli.attacks.tracks import COLD_SLACK, Tracks
+from advdim_cli.attacks.tracks import Tracks
 from advdim_cli.geometry.regions import Region
 from advdim_cli.store.records import Status
 
@@ -29,7 +30,7 @@ class Effort:
 
 
 _LINEAR_RIVALS = 20
-STANDARD = Effort(4, 0.65, 0.9, 0.01, most_steps=100, restarts=0, box_rivals=2, box_randoms=2, box_steps=12)
+STANDARD = Effort(4, 0.62, 0.9, 0.01, most_steps=100, restarts=0, box_rivals=2, box_randoms=2, box_steps=12)
 THOROUGH = Effort(9, 0.88, 0.93, 0.001, most_steps=400, restarts=1, box_rivals=9, box_randoms=3, box_steps=50)
 
 
@@ -71,14 +72,14 @@ class _Search:
             effort,
             steps or effort.most_steps,
         )
-        # On a linear model one pass settles a class for every subspace, so many more are worth trying.
-        rival = objective.rivals(samples, _LINEAR_RIVALS if objective.classifier.linear else effort.rivals)
+        # With many classes, the nearest is less often among the likeliest. On a linear model each costs only one pass.
+        count = max(effort.rivals, round(effort.rivals * math.log10(objective.classes) * 2 / 3))
+        rival = objective.rivals(samples, _LINEAR_RIVALS if objective.classifier.linear else count)
         self.width = rival.shape[1]
         sample = samples.repeat_interleave(self.width)
         self.tracks = Tracks.start(objective, region.take(sample), sample, rival.reshape(-1, 1))
 
     def enter(self, region: Region) -> None:
-        self.tracks.narrow(region.dim)
         self.tracks.enter(region.take(self.tracks.sample), self.region.dim / region.dim)
         self.region = region
 
@@ -135,11 +136,11 @@ class _Search:
         part = self.tracks.take(rows)
         local = self.region.take(part.sample)
         noise = self.objective.random_point(local, part.sample, part.radius, torch.full_like(part.rival, 100 + restart))
-        part.restart(local, local.fit(part.point + noise, part.radius), COLD_SLACK)
+        part.restart(local, local.fit(part.point + noise, part.radius))
         self.tracks.put(rows, part)
 
     def _land(self, wanted: Tensor) -> None:
-        tracks, gap = self.tracks, self.effort.tolerance / 2
+        tracks, gap = self.tracks, self.effort.tolerance * 0.75
 
         def attempt(places: Tensor, rows: Tensor, direction: Tensor, radius: Tensor) -> None:
             start = (direction[rows], radius[rows], tracks.best_slope[rows])
@@ -169,7 +170,7 @@ class _Search:
         if len(won):
             local, part = self.region.take(won.sample), tracks.take(rows)
             self._offer(places, local.distance(won.best_point), won.best_point)
-            part.restart(local, won.best_point, COLD_SLACK)
+            part.restart(local, won.best_point)
             part.rival, part.visited = won.leader, torch.zeros_like(part.visited)
             # The estimates that led here were false, so they must not outrank a real example.
             self._by_sample(tracks.estimate)[places] = part.radius * 2

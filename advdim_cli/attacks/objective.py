@@ -28,17 +28,30 @@ class Objective:
         self._clean_logits = classifier.logits(clean, exact=False)
         self.open = self.prediction == label
         """The samples that are not fooled yet, and so need a search."""
-        self.dead = torch.zeros_like(self.open)
+        self.classes = self._clean_logits.shape[1]
+        self._dead_at_origin = torch.zeros_like(self.open)
+        self._seen = clean.new_zeros(len(clean), 2)
+        """Summed over passes: whether there was a gradient within the subspace, and whether the margin had moved."""
         everyone = torch.arange(len(clean), device=clean.device)
-        self.deficit = -self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
+        self._clean_lead = self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
         spread = self._clean_logits.amax(dim=1, keepdim=True) - self._clean_logits.mean(dim=1, keepdim=True)
-        self.deficit = torch.maximum(self.deficit, _LEAST_DEFICIT * spread).clamp_min(TINY)
+        self.deficit = torch.maximum(-self._clean_lead, _LEAST_DEFICIT * spread).clamp_min(TINY)
         self._temperature = (_SOFTNESS * spread).clamp_min(TINY)
 
     @property
     def stride(self) -> int:
         """Steps between looks at which rows are finished. On a GPU each look stalls the queue of kernels."""
         return 1 if self.label.device.type == "cpu" else 4
+
+    @property
+    def flat(self) -> Tensor:
+        """The samples for which no pass has found a gradient within the subspace."""
+        return self._seen[:, 0] == 0
+
+    @property
+    def dead(self) -> Tensor:
+        """The samples whose gradient cannot be trusted. A flat one may just be ignored, unless its margin moved."""
+        return self._dead_at_origin | self.flat & (self._seen[:, 1] > 0)
 
     def _leads(self, logits: Tensor, rows: Tensor) -> Tensor:
         """How far each class is ahead of the true one, which itself gets −∞."""
@@ -72,7 +85,10 @@ class Objective:
 
         logits, gradient = self.gradient(region.inputs(point), rows, loss, at_origin)
         lead, leader = self._leads(logits, rows).max(dim=1, keepdim=True)
-        return self._scaled(lead, rows), leader, region.pull(gradient, point) / self.deficit[rows]
+        gradient = region.pull(gradient, point) / self.deficit[rows]
+        moved = self._scaled(lead - self._clean_lead[rows], rows).abs() > 0.01
+        self._seen.index_add_(0, rows, torch.cat([total(gradient.abs()) > 0, moved], dim=1).float())
+        return self._scaled(lead, rows), leader, gradient
 
     def gradient(
         self, inputs: Tensor, rows: Tensor, loss: Loss, at_origin: bool, exact: bool = False
@@ -82,7 +98,9 @@ class Objective:
         if at_origin:
             strength = total(gradient.abs())[:, 0]
             dead = ~(strength.isfinite() & (strength > 0))
-            self.dead = self.dead.byte().scatter_reduce(0, rows, dead.byte(), "amin", include_self=False).bool()
+            self._dead_at_origin = (
+                self._dead_at_origin.byte().scatter_reduce(0, rows, dead.byte(), "amin", include_self=False).bool()
+            )
         return logits, gradient.nan_to_num_(0, 0, 0)
 
     def decide(self, inputs: Tensor, rows: Tensor) -> Tensor:

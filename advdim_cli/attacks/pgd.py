@@ -48,7 +48,7 @@ def _attack_cell(objective: Objective, region: Region, task: Task, outcome: Outc
     first.blend += 1
     margin = run(first, fresh=True)
     samples = samples[
-        where((fooled[samples] == 0) & ((margin > _WORTH_RETRYING) | objective.dead[samples] | task.thorough))
+        where((fooled[samples] == 0) & ((margin > _WORTH_RETRYING) | objective.flat[samples] | task.thorough))
     ]
     if len(samples):
         rivals, randoms = (9, 3) if task.thorough else (_RIVALS, 1)

@@ -4,6 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from advdim_cli.errors import InputError, blame
 
 _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 NAMES = ("mnist-mini", *_TORCHVISION, "imagenet")
+_DIGITS = tuple("0123456789")
 _DEFAULT_ROOT = "~/.cache/advdim/data"
 
 
@@ -35,7 +37,7 @@ def open_dataset(spec: str, root: str | None, split: str, preprocessing: Preproc
         raise InputError("--resize and --crop apply only to image folders")
     if spec == "mnist-mini":
         digits = open_arrays(str(Path(__file__).with_name("mnist-mini.npz")), split)
-        return replace(digits, name=spec, shape=(1, 28, 28), pictures=True, class_names=tuple("0123456789"))
+        return replace(digits, name=spec, shape=(1, 28, 28), pictures=True, class_names=_DIGITS)
     if spec in _TORCHVISION:
         return _open_torchvision(spec, Path(root or _DEFAULT_ROOT).expanduser(), split)
     if spec != "-" and not Path(spec).exists():
@@ -44,6 +46,14 @@ def open_dataset(spec: str, root: str | None, split: str, preprocessing: Preproc
 
 
 def _open_torchvision(spec: str, root: Path, split: str) -> Dataset:
+    details: dict[str, Any] = {"pictures": True, "splits": ("train", "test")}
+    stem = root / "MNIST" / "raw" / ("train" if split == "train" else "t10k")
+    images, labels = Path(f"{stem}-images-idx3-ubyte"), Path(f"{stem}-labels-idx1-ubyte")
+    if spec == "mnist" and images.is_file() and labels.is_file():
+        # Importing torchvision takes a second, which is as long as many attacks on these digits do.
+        with blame(f"{images} is damaged; delete it to download it again"):
+            pixels = np.fromfile(images, np.uint8, offset=16).reshape(-1, 1, 28, 28)
+        return from_arrays(spec, pixels, np.fromfile(labels, np.uint8, offset=8), class_names=_DIGITS, **details)
     import torchvision
 
     cause = f"{spec} is not under {root} and could not be downloaded; point --data-root or $ADVDIM_DATA at it"
@@ -51,7 +61,5 @@ def _open_torchvision(spec: str, root: Path, split: str) -> Dataset:
         source = getattr(torchvision.datasets, _TORCHVISION[spec])(str(root), train=split == "train", download=True)
     pixels = np.asarray(source.data)
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels.transpose(0, 3, 1, 2)
-    names = tuple("0123456789") if spec == "mnist" else tuple(source.classes)
-    return from_arrays(
-        spec, pixels, np.asarray(source.targets), class_names=names, pictures=True, splits=("train", "test")
-    )
+    names = _DIGITS if spec == "mnist" else tuple(source.classes)
+    return from_arrays(spec, pixels, np.asarray(source.targets), class_names=names, **details)

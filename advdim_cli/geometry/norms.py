@@ -171,3 +171,6 @@ _SPECIAL = {1: Sum, math.inf: Maximum}
 
 def make_norm(p: float) -> Norm:
     return _SPECIAL.get(p, Norm)(p)
+
+
+EUCLIDEAN = make_norm(2)

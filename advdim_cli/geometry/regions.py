@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import TINY, Norm, largest, make_norm, mix
+from advdim_cli.geometry.norms import EUCLIDEAN, TINY, Norm, largest, make_norm, mix
 from advdim_cli.geometry.operators import Operator, make_operator
 from advdim_cli.recipes.bases import Basis, Coordinates
 
-_SEARCH_ROUNDS, _EXACT_ROUNDS = 12, 30
+_SEARCH_ROUNDS, _EXACT_ROUNDS = 12, 21
 _SPLITTING_ROUNDS = 16
 _FAR_WITHOUT_BOX = 100
 """Stands for an unlimited move along an unbounded coordinate, in units of the sample's largest value."""
@@ -208,11 +208,10 @@ class DenseRegion(Region):
 
     def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
         """Off ℓ2, project the step onto V ∩ ball by ADMM. `memory` carries the dual variable from step to step."""
-        euclidean = make_norm(2)
         if self._isometric:
-            return euclidean.step(point, radius, gradient, point, length)
-        point, gradient = point / radius, euclidean.unit(gradient)
-        reach = torch.maximum(euclidean.size(point), 1 / self.size(gradient).clamp_min(TINY))
+            return EUCLIDEAN.step(point, radius, gradient, point, length)
+        point, gradient = point / radius, EUCLIDEAN.unit(gradient)
+        reach = torch.maximum(EUCLIDEAN.size(point), 1 / self.size(gradient).clamp_min(TINY))
         goal, penalty = point + length * reach * gradient, 1 + length
         inside = self.embed(point)
         for _ in range(_SPLITTING_ROUNDS):
@@ -231,8 +230,7 @@ class DenseRegion(Region):
 
     def unlimited(self) -> tuple[Region, Tensor]:
         widths = (self.high - self.low) / self.scale
-        euclidean = make_norm(2)
-        return replace(self, norm=euclidean), 2 * euclidean.size(torch.where(widths.isinf(), self._far(), widths))
+        return replace(self, norm=EUCLIDEAN), 2 * EUCLIDEAN.size(torch.where(widths.isinf(), self._far(), widths))
 
 
 def make_region(norm: Norm, bases: Sequence[Basis], dim: int, clean: Tensor, box: Sequence[Tensor]) -> Region:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from advdim_cli.errors import RunError
 from advdim_cli.models.devices import free_bytes, has_fast_bfloat16
-from advdim_cli.models.speedups import accelerate, input_gradient, logits_and_gradient
+from advdim_cli.models.speedups import accelerate, channels_last, input_gradient, logits_and_gradient, speedups
 from advdim_cli.models.wrappers import Logits, Padded
 from advdim_cli.reporting import log
 
@@ -48,16 +48,19 @@ class Classifier:
         scale = 2.0 ** round(math.log2(magnitude))  # Dividing by a power of two rounds nothing.
         sample_bytes = _activation_bytes(plain, probe[:2]) // len(probe[:2])
         heavy = sample_bytes >= _HEAVY_ACTIVATION_BYTES and has_fast_bfloat16(probe.device)
-        fast: nn.Module = accelerate(plain, probe, precision == "bfloat16" or (precision == "auto" and heavy), compiled)
+        bfloat16 = precision == "bfloat16" or (precision == "auto" and heavy)
+        fast: nn.Module = accelerate(plain, probe[:2], speedups(probe.device, bfloat16, compiled))[0]
+        # The deciding model changes only in how its tensors lie in memory, and the margin covers what that moves.
+        plain, moved = accelerate(plain, probe[:2], [channels_last])
         if probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES:
             fast = Padded(fast)
         if not batch_size:
             free = free_bytes(probe.device)
             # A CPU is fastest while a batch stays in its cache; a GPU, when it is full.
             room, most = (_CPU_BATCH_BYTES, 512) if free is None else (free // 4, 16384)
-            batch_size = min(most, max(8, room // max(sample_bytes, 1)))
+            batch_size = min(most, max(8, room // max(sample_bytes, 1) // 8 * 8))
         log.debug("batch size %d", batch_size)
-        tolerance = max(_LEAST_TOLERANCE * magnitude, 4 * noise) / scale
+        tolerance = max(_LEAST_TOLERANCE * magnitude, 4 * max(noise, moved)) / scale
         gradient = logits_and_gradient(plain, torch.cat([probe[:1], -probe[1:2]]))[1]
         linear = bool((gradient[0] - gradient[1]).abs().max() < 1e-4 * gradient.abs().max())
         return cls(plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear)

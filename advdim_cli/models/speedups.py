@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from advdim_cli.errors import describe
+from advdim_cli.models import stem
 from advdim_cli.models.wrappers import Logits, Normalised, Padded
 from advdim_cli.reporting import log
 
-_LEAST_GRADIENT_AGREEMENT = 0.9
+_LEAST_GRADIENT_AGREEMENT = 0.7
+"""A cosine. bfloat16 gives about 0.85 on a ResNet50, whose gradient one adversarial step turns much further."""
 
 Speedup = Callable[[Logits], None]
 
@@ -33,7 +35,7 @@ def _pool_before_relu(model: Logits) -> None:
                 layers[first], layers[second] = layers[second], nn.ReLU()
 
 
-def _channels_last(model: Logits) -> None:
+def channels_last(model: Logits) -> None:
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
@@ -60,6 +62,12 @@ def _bfloat16(model: Logits) -> None:
     model.network = _Precision(model.network, reduced=True)
 
 
+def _blocked_stem(model: Logits) -> None:
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, nn.Conv2d) and stem.suits(layer):
+            model.set_submodule(name, stem.Stem(layer))
+
+
 def _compile(model: Logits) -> None:
     model.network.compile(dynamic=True)
 
@@ -79,12 +87,20 @@ def input_gradient(loss: Tensor, inputs: Tensor) -> Tensor:
     return torch.autograd.grad(loss, inputs, materialize_grads=True)[0]
 
 
-def accelerate(plain: Logits, probe: Tensor, bfloat16: bool, compiled: bool) -> Logits:
-    """Apply every speed-up under which the model still gives the same outputs and gradients on the probe."""
-    logits, gradient = logits_and_gradient(plain, probe)
-    tolerance = (0.03 if bfloat16 else 1e-3) * (logits - logits.mean(dim=1, keepdim=True)).abs().max()
+def speedups(device: torch.device, bfloat16: bool, compiled: bool) -> list[Speedup]:
+    wanted: list[Speedup] = [_pool_before_relu, _fold_batch_norm, channels_last]
+    return wanted + [_bfloat16] * bfloat16 + [_blocked_stem] * (device.type == "cpu") + [_compile] * compiled
 
-    def attempt(steps: list[Speedup]) -> Logits | None:
+
+def accelerate(plain: Logits, probe: Tensor, wanted: list[Speedup]) -> tuple[Logits, float]:
+    """Apply every speed-up under which the model still gives the same outputs and gradients on the probe.
+
+    Also returns how far the logits moved.
+    """
+    logits, gradient = logits_and_gradient(plain, probe)
+    tolerance = (0.03 if _bfloat16 in wanted else 1e-4) * (logits - logits.mean(dim=1, keepdim=True)).abs().max()
+
+    def attempt(steps: list[Speedup]) -> tuple[Logits, float] | None:
         names = ", ".join(step.__name__.strip("_") for step in steps)
         try:
             model = copy.deepcopy(plain)
@@ -96,20 +112,19 @@ def accelerate(plain: Logits, probe: Tensor, bfloat16: bool, compiled: bool) -> 
             return None
         first, second = (each.double().flatten() for each in (gradient, new_gradient))
         parallel = first @ second >= _LEAST_GRADIENT_AGREEMENT * first.norm() * second.norm()
-        if parallel and bool(first.any()) == bool(second.any()) and (new_logits - logits).abs().max() <= tolerance:
+        error_size = float((new_logits - logits).abs().max())
+        if parallel and bool(first.any()) == bool(second.any()) and error_size <= tolerance:
             log.debug("speed-ups in use: %s", names)
-            return model
+            return model, error_size
         log.debug("speed-ups (%s) disagree with the plain model", names)
         return None
 
-    wanted: list[Speedup] = [_pool_before_relu, _fold_batch_norm, _channels_last]
-    wanted += [_bfloat16] * bfloat16 + [_compile] * compiled
-    if model := attempt(wanted):
-        return model
-    model = plain
+    if found := attempt(wanted):
+        return found
+    best = plain, 0.0
     kept: list[Speedup] = []
-    for step in wanted:
-        if faster := attempt([*kept, step]):
-            model = faster
+    for step in wanted if len(wanted) > 1 else ():
+        if found := attempt([*kept, step]):
+            best = found
             kept.append(step)
-    return model
+    return best

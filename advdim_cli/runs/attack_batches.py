@@ -20,10 +20,10 @@ from advdim_cli.recipes.subspaces import Recipe
 from advdim_cli.store.parts import Part
 from advdim_cli.store.records import Status
 
-SECONDS_A_BATCH = 12
+SECONDS_A_BATCH = 15
 """Progress is saved after each batch, so this leaves a wide margin within 30 s of lost work."""
 MAX_EXAMPLE_VALUES = 2**29
-_HOST_BYTES = 2**26
+_HOST_BYTES = 2**27
 _VECTORS_A_SAMPLE = 64
 
 

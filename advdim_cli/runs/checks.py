@@ -10,7 +10,7 @@ from advdim_cli.analysis.findings import unlimited_budget_finding
 from advdim_cli.attacks.climb import attempts, climb
 from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.errors import InputError, RunError, blame
-from advdim_cli.geometry.norms import make_norm
+from advdim_cli.geometry.norms import EUCLIDEAN
 from advdim_cli.geometry.regions import make_region
 from advdim_cli.models.classifier import Classifier
 from advdim_cli.models.speedups import logits_and_gradient
@@ -41,16 +41,15 @@ def signature(subject: Subject) -> list[float]:
 
 def measure_noise(model: torch.nn.Module, probe: Tensor) -> tuple[float, dict[str, str]]:
     """How far one input's logits vary between evaluations, and a finding if that is more than rounding."""
-    with torch.no_grad(), blame("the model fails on a batch of one or two"):
-        first, again, alone = model(probe), model(probe[:2]), model(probe[:2])
-        alone, repeated = model(probe[:1]) if torch.equal(again, alone) else alone, again - alone
-    if not first.isfinite().all():
+    with torch.no_grad(), blame("the model fails on a batch of one"):
+        together, alone, again = model(probe), model(probe[:1]), model(probe[:1])
+    if not together.isfinite().all():
         raise InputError("the model's output on clean data is NaN or infinite; check its weights, --mean and --std")
-    noise = float(max((first[:2] - again).abs().max(), (first[: len(alone)] - alone).abs().max()))
-    limit = _FLOAT_NOISE * float(first.abs().max())
+    noise = float((together[:1] - alone).abs().max())
+    limit = _FLOAT_NOISE * float(together.abs().max())
     if noise <= limit:
         return noise, {}
-    if repeated.abs().max() > limit:
+    if (again - alone).abs().max() > limit:
         return noise, {
             "random": "the model is random even in eval mode, so success is too low and examples may not repeat"
         }
@@ -88,7 +87,7 @@ def check_unlimited_budget(subject: Subject, classifier: Classifier, box: list[T
     clean = subject.probe.flatten(1).to(box[0].device)
     objective = Objective(classifier, clean, classifier.logits(clean).argmax(dim=1), range(len(clean)), seed=0)
     everything = [Coordinates(np.arange(clean.shape[1]))] * len(clean)
-    region, radius = make_region(make_norm(2), everything, clean.shape[1], clean, box).unlimited()
+    region, radius = make_region(EUCLIDEAN, everything, clean.shape[1], clean, box).unlimited()
     left = where(objective.open)
     for rivals, randoms in ((1, 0), (3, 3)):
         climbers = climb(objective, region, attempts(objective, region, left, radius, rivals, randoms), steps=20)
@@ -101,5 +100,5 @@ def refuse_dead_gradients(dead: int, correct: int) -> None:
     if dead > correct / 2:
         raise RunError(
             f"the gradient is zero or NaN for {dead} of {correct} samples, so any robustness would be false; look for "
-            "rounding, detach() or no_grad() in the model's forward"
+            "rounding, detach() or no_grad() in the model's forward (in paper-pgd, huge logits do this too)"
         )

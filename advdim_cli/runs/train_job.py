@@ -68,7 +68,13 @@ def run_training(options: TrainOptions, output: Output) -> Model | None:
         network = build(options.arch, inputs.shape, len(names))
         stamp = Stamp(
             "train",
-            {"arch": options.arch, "seed": options.seed, **vars(recipe), **vars(preprocessing)},
+            {
+                "arch": options.arch,
+                "seed": options.seed,
+                "bounds": inputs.box.envelope,
+                **vars(recipe),
+                **vars(preprocessing),
+            },
             {
                 name: digest(names, each.content(np.arange(len(each))))
                 for name, each in (("train", inputs), ("test", test))

@@ -1,0 +1,59 @@
+"""Prints each speed, strength and memory target beside its measured figure, as a Markdown table."""
+
+import math
+
+import click
+import torch
+
+import attack_targets
+import tool_targets
+from advdim_cli.models.devices import choose_device, device_name, has_fast_bfloat16
+from cases import CASES, DATA, MODELS
+
+ATTACK_PARTS = {
+    "sweep": attack_targets.sweep,
+    "min-norm": attack_targets.min_norm,
+    "fixed": attack_targets.fixed_budget,
+    "thorough": attack_targets.thorough,
+    "gpu": attack_targets.gpu,
+}
+NORMS = {"inf": math.inf, "2": 2, "1": 1}
+
+
+def choice(name, values):
+    return click.option(name, type=click.Choice(values), multiple=True, default=list(values), help="Repeatable.")
+
+
+@click.command(help=__doc__)
+@choice("--part", [*ATTACK_PARTS, "memory", "commands", "training"])
+@choice("--model", CASES)
+@choice("--norm", NORMS)
+@click.option("--device", default="cpu", show_default=True)
+def main(part, model, norm, device):
+    if not (DATA and MODELS):
+        print("skipped: set ADVDIM_DATA and ADVDIM_MODELS; see docs/benchmarks.md")
+        return
+    chosen = choose_device(device)  # The peers get the same tuning of the allocator as advdim.
+    for case in CASES.values():
+        case.device = device
+        if chosen.type == "cuda":
+            case.batch_sizes = tuple(size * factor for size in case.batch_sizes[-1:] for factor in (4, 8))
+    hardware = f"{device_name(chosen)}, {torch.get_num_threads()} threads, fast bfloat16: {has_fast_bfloat16(chosen)}"
+    print(
+        f"torch {torch.__version__} on {hardware}. The peers' totals are extrapolated from the cells that they ran.\n"
+    )
+    print("| target | case | goal | measured | |\n| --- | --- | --- | --- | --- |")
+    for name in model:
+        for measure in (ATTACK_PARTS[each] for each in part if each in ATTACK_PARTS):
+            for p in norm:
+                measure(CASES[name], NORMS[p])
+    if "memory" in part:
+        tool_targets.memory()
+    if "commands" in part:
+        tool_targets.commands()
+    if "training" in part:
+        tool_targets.training(device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Memory, start-up, and the commands around the attack."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from advdim_cli.store.fingerprint import Stamp
+from advdim_cli.store.output import Output
+from advdim_cli.store.reading import read
+from advdim_cli.store.records import Attack
+from cases import CASES, DATA
+from measure import ADVDIM, advdim, report, scratch, timed
+
+
+def memory():
+    line = ("attack", *CASES["madry"].flags, "--dims", "log:8:784:16", "--norm", "inf", "--save-examples")
+    few, many = (advdim(*line, "--samples", count).memory for count in (100, 1000))
+    measured = f"{many / few - 1:+.1%}: {few:.0f} to {many:.0f} MiB"
+    report("5", "madry, 100 to 1,000 samples, with examples", "peak < +10%", measured, many < 1.1 * few)
+
+
+def commands():
+    advdim(
+        "attack", *CASES["wong"].flags, "--samples", 50, "--dims", "log:8:784:32", "--norm", "inf", output="small.h5"
+    )
+    small, random = read(scratch("small.h5"), Attack), np.random.default_rng(0)
+    rows = random.integers(50, size=50_000)
+    repeated = {key: getattr(small, key)[rows] for key in ("label", "prediction", "status", "distance")}
+    repeated["distance"] *= random.uniform(0.9, 1.1, (50_000, 1)).astype(np.float32)
+    large = replace(small, sample=np.arange(50_000), **repeated)
+    Output(scratch("large.h5"), "attack", [], force=True, cache=False).save(large, Stamp("benchmark", {}))
+    seconds = advdim("aggregate", scratch("large.h5"), output="curves.h5").seconds
+    report("5", "aggregate, 50,000 samples × 32 dimensions", "< 5 s", f"{seconds:.2f} s", seconds < 5)
+
+    torch_seconds = min(timed(sys.executable, "-c", "import torch")[0] for _ in range(3))
+    for line in (
+        ["--help"],
+        ["stepsize", "--norm", "inf", "--eps", "8/255", "--dims", "3072"],
+        ["sample-subspaces", "--shape", "3x224x224", "--dims", "log:32"],
+        ["inspect", scratch("small.h5")],
+    ):
+        seconds = min(timed(*ADVDIM, *line)[0] for _ in range(3))
+        goal = f"< ¼ of importing torch ({torch_seconds:.2f} s)"
+        report("start-up", line[0], goal, f"{seconds:.2f} s", seconds < torch_seconds / 4)
+
+    for subject, output, *line in (
+        ("aggregate, 50 samples", "out.h5", "aggregate", scratch("small.h5")),
+        ("plot, 32 curves", "out.png", "plot", scratch("curves.h5")),
+        ("plot, from an attack of 50,000 samples", "out.pdf", "plot", scratch("large.h5")),
+    ):
+        report("6", subject, "", f"{advdim(*line, output=output).seconds:.2f} s")
+    photos = ("sample-subspaces", "--family", "pca", "--dims", 1, "-d", f"{DATA}/imagenet-sample", "--resize", 32)
+    report("6", "reading and resizing 1,000 photos, and their PCA", "", f"{advdim(*photos).seconds:.2f} s")
+
+
+def training(device):
+    for data, goal in (("mnist-mini", ""), ("mnist", "≥ 98.95% in < 240 s")):
+        model = advdim("train", "-d", data, "--arch", "madry-cnn", "--device", device)
+        met = model.test_accuracy >= 0.9895 and model.seconds < 240 if goal else None
+        report("6", f"train madry-cnn on {data}", goal, f"{model.test_accuracy:.2%} in {model.seconds:.0f} s", met)
