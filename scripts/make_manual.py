@@ -54,7 +54,8 @@ def terms(pairs):
 
 
 def page(name, section, summary, sections):
-    head = f'.TH {name.upper()} {section} "" "advdim {__version__}" "advdim manual"\n.SH NAME\n{roff(f"{name} - {summary}")}\n'
+    head = f'.TH {name.upper()} {section} "" "advdim {__version__}" "advdim manual"\n'
+    sections = {"NAME": roff(f"{name} - {summary}"), **sections}
     return head + "".join(f".SH {title}\n{body}\n" for title, body in sections.items() if body)
 
 

@@ -136,6 +136,7 @@ def test_passes_and_queries_are_counted(cli, colour):
     for samples in (5, 40):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("builtins.seen", seen := [0, 0], raising=False)
+            patch.setattr("advdim_cli.models.classifier.Padded", lambda model: model)
             attack = cli.make(f"{line} --samples {samples}")
         extra.append((seen[True] - attack.passes, seen[False] - attack.queries))
     assert extra[0] == extra[1]  # All that goes uncounted is the fixed cost of the checks.

@@ -236,7 +236,7 @@ def test_a_changed_forward_is_not_served_from_the_cache(cli, colour, attack):
     for forward, cached in (
         ("self.net(x)", False),
         ("self.net(x)  # A comment.", True),
-        ("self.net(x.clamp(0, 1))", False),
+        ("self.net(x + ((x * 255).round() / 255 - x).detach() * 9)", False),
     ):
         wrapped_cnn(colour, f"return {forward}")
         assert ("up to date" in cli(line).err) == cached

@@ -24,14 +24,21 @@ class Effort:
     """A track gets no more passes once it cannot hope to beat its sample's best by this share."""
     most_steps: int
     restarts: int
+    always_restart: bool
+    """Otherwise only blind samples restart, and those whose distance is well above its estimate."""
     box_rivals: int
     box_randoms: int
     box_steps: int
 
 
 _LINEAR_RIVALS = 20
-STANDARD = Effort(4, 0.62, 0.9, 0.01, most_steps=100, restarts=0, box_rivals=2, box_randoms=2, box_steps=12)
-THOROUGH = Effort(9, 0.88, 0.93, 0.001, most_steps=400, restarts=1, box_rivals=9, box_randoms=3, box_steps=50)
+_MISLED = 1.15
+STANDARD = Effort(
+    4, 0.62, 0.9, 0.01, most_steps=100, restarts=1, always_restart=False, box_rivals=2, box_randoms=2, box_steps=12
+)
+THOROUGH = Effort(
+    9, 0.8, 0.87, 0.002, most_steps=400, restarts=3, always_restart=True, box_rivals=9, box_randoms=3, box_steps=50
+)
 
 
 def min_norm(objective: Objective, region: Region, task: Task, outcome: Outcome) -> None:
@@ -75,7 +82,7 @@ class _Search:
         # With many classes, the nearest is less often among the likeliest. On a linear model each costs only one pass.
         count = max(effort.rivals, round(effort.rivals * math.log10(objective.classes) * 2 / 3))
         rival = objective.rivals(samples, _LINEAR_RIVALS if objective.classifier.linear else count)
-        self.width = rival.shape[1]
+        self.width, self.next_look = rival.shape[1], region.dim
         sample = samples.repeat_interleave(self.width)
         self.tracks = Tracks.start(objective, region.take(sample), sample, rival.reshape(-1, 1))
 
@@ -89,38 +96,45 @@ class _Search:
 
     def solve(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The samples, their distances and points in the current subspace, and which of them ran out of steps."""
-        samples = self.tracks.sample[:: self.width]
-        everyone = torch.ones_like(samples, dtype=torch.bool)
-        self.distance = torch.full_like(self.tracks.radius[:: self.width], torch.inf)
-        self.point = torch.zeros_like(self.tracks.point[:: self.width])
-        unsettled = self._settle(everyone)
-        for restart in range(self.effort.restarts):
-            self._kick(restart)
-            unsettled = self._settle(everyone)
-        self._land(everyone)
-        if len(failed := where(self.distance.isinf())):
-            rescued = self._search_whole_box(failed)
-            unsettled = unsettled & self.distance.isfinite()[:, 0] & ~rescued
-            if rescued.any():
-                unsettled |= self._settle(rescued)
-                self._land(rescued)
-        return samples, self.distance[:, 0], self.point, unsettled
+        tracks = self.tracks
+        self.distance = torch.full_like(tracks.radius[:: self.width], torch.inf)
+        self.point = torch.zeros_like(tracks.point[:: self.width])
+        self.unsettled = torch.zeros_like(self.distance[:, 0], dtype=torch.bool)
+        self._pursue(torch.arange(len(tracks), device=tracks.sample.device))
+
+        lead = self._by_sample(tracks.estimate).amin(dim=1, keepdim=True)
+        doubtful = self.distance.isfinite() & (self.distance > _MISLED * lead) | self.effort.always_restart
+        # The inputs that a blind sample's points rely on drop out as the subspace shrinks, so others are sought anew.
+        if self.region.dim <= self.next_look and not self.objective.classifier.linear:
+            self.next_look = self.region.dim // 2
+            doubtful |= self.objective.blind[tracks.sample[:: self.width], None]
+        if len(places := where(self.distance.isinf())):
+            self._search_whole_box(places)
+        if len(places := where(doubtful & self.distance.isfinite())):
+            self._restart_outside(places)
+        return (
+            tracks.sample[:: self.width],
+            self.distance[:, 0],
+            self.point,
+            self.unsettled & self.distance.isfinite()[:, 0],
+        )
 
     def _by_sample(self, column: Tensor) -> Tensor:
         return column.reshape(-1, self.width)
 
-    def _rows_of(self, places: Tensor, column: Tensor) -> Tensor:
-        """For some samples, the track with the least value in a column."""
-        return places * self.width + self._by_sample(column)[places].argmin(dim=1)
+    def _ranked(self, places: Tensor, column: Tensor) -> Tensor:
+        """For some samples, their tracks [P, width] in ascending order of a column."""
+        return places[:, None] * self.width + self._by_sample(column)[places].argsort(dim=1, stable=True)
 
-    def _settle(self, wanted: Tensor) -> Tensor:
-        """Give passes to the tracks that could still win. Returns which samples had some left at the limit."""
+    def _pursue(self, rows: Tensor) -> None:
+        """Let some tracks compete for passes until none can still win, and land each sample's best."""
         tracks, effort = self.tracks, self.effort
+        entered = torch.zeros_like(tracks.visited).index_fill(0, rows, True)
         for step in range(0, self.most_steps + self.objective.stride, self.objective.stride):
-            estimate, slack, visited = map(self._by_sample, (tracks.estimate, tracks.slack, tracks.visited))
+            estimate = self._by_sample(torch.where(entered, tracks.estimate, torch.inf))
             lead = estimate.amin(dim=1, keepdim=True)
-            hopeful = (estimate / slack.exp() < lead * (1 - effort.tolerance)) | (estimate == lead) & ~visited
-            hopeful &= wanted[:, None]
+            hopeful = estimate / self._by_sample(tracks.slack).exp() < lead * (1 - effort.tolerance)
+            hopeful |= (estimate == lead) & self._by_sample(entered & ~tracks.visited)
             if step >= self.most_steps or not len(active := where(hopeful)):
                 break
             part = tracks.take(active)
@@ -128,52 +142,60 @@ class _Search:
             for _ in range(self.objective.stride):
                 part.step(self.objective, local, effort.decay, effort.rough_decay)
             tracks.put(active, part)
-        return hopeful.any(dim=1)
+        self.unsettled |= hopeful.any(dim=1)
+        self._land(entered)
 
-    def _kick(self, restart: int) -> None:
-        """Send each sample's leading track a random way off, from where it may settle somewhere better."""
-        rows = self._rows_of(torch.arange(len(self.distance), device=self.distance.device), self.tracks.estimate)
-        part = self.tracks.take(rows)
-        local = self.region.take(part.sample)
-        noise = self.objective.random_point(local, part.sample, part.radius, torch.full_like(part.rival, 100 + restart))
-        part.restart(local, local.fit(part.point + noise, part.radius))
-        self.tracks.put(rows, part)
-
-    def _land(self, wanted: Tensor) -> None:
-        tracks, gap = self.tracks, self.effort.tolerance * 0.75
+    def _land(self, entered: Tensor) -> None:
+        tracks, gap = self.tracks, 0.75 * self.effort.tolerance
 
         def attempt(places: Tensor, rows: Tensor, direction: Tensor, radius: Tensor) -> None:
             start = (direction[rows], radius[rows], tracks.best_slope[rows])
             self._offer(places, *land(self.objective, self.region, tracks.sample[rows], *start, gap))
 
-        places = where(wanted)
-        rows = self._rows_of(places, torch.where(tracks.visited, tracks.estimate, torch.inf))
+        places = where(self._by_sample(entered).any(dim=1))
+        rows = self._ranked(places, torch.where(entered & tracks.visited, tracks.estimate, torch.inf))[:, 0]
         attempt(places, rows, tracks.best_direction, tracks.best_radius)
-        rows = self._rows_of(places, tracks.sure_radius)
-        if len(misled := where(tracks.sure_radius[rows] * (1 + 3 * gap) < self.distance[places])):
-            attempt(places[misled], rows[misled], tracks.sure_point, tracks.sure_radius)
+        rows = self._ranked(places, tracks.sure_radius)[:, 0]
+        if len(surer := where(tracks.sure_radius[rows] * (1 + 2 * gap) < self.distance[places])):
+            attempt(places[surer], rows[surer], tracks.sure_point, tracks.sure_radius)
 
     def _offer(self, places: Tensor, distance: Tensor, point: Tensor) -> None:
         better = where(distance < self.distance[places])
         self.distance[places[better]], self.point[places[better]] = distance[better], point[better]
 
-    def _search_whole_box(self, places: Tensor) -> Tensor:
-        """Attack with no budget at all, and restart a track from each success. Returns which samples had one."""
+    def _search_whole_box(self, places: Tensor) -> None:
+        """Attack with no budget at all, and go on from each success."""
         effort, tracks = self.effort, self.tracks
         box, radius = self.region.unlimited()
-        rows = self._rows_of(places, tracks.estimate)
+        rows = self._ranked(places, tracks.estimate)[:, 0]
         climbers = attempts(self.objective, box, tracks.sample[rows], radius, effort.box_rivals, effort.box_randoms)
         each = len(climbers) // len(places)
         climbers.point[::each], climbers.rival[::each] = tracks.point[rows], tracks.rival[rows]
         winners = where(climb(self.objective, box, climbers, effort.box_steps).fooled)
-        places, rows, won = places[winners // each], rows[winners // each], climbers.take(winners)
-        if len(won):
-            local, part = self.region.take(won.sample), tracks.take(rows)
-            self._offer(places, local.distance(won.best_point), won.best_point)
-            part.restart(local, won.best_point)
-            part.rival, part.visited = won.leader, torch.zeros_like(part.visited)
-            # The estimates that led here were false, so they must not outrank a real example.
-            self._by_sample(tracks.estimate)[places] = part.radius * 2
-            part.estimate = part.radius.clone()
-            tracks.put(rows, part)
-        return torch.zeros_like(self.distance[:, 0], dtype=torch.bool).index_fill(0, places, True)
+        if len(winners):
+            won, rows = climbers.take(winners), rows[winners // each]
+            self._offer(rows // self.width, self.region.take(won.sample).distance(won.best_point), won.best_point)
+            self._restart(rows, won.best_point, won.leader)
+
+    def _restart_outside(self, places: Tensor) -> None:
+        """Send the worst tracks after the best ones' classes, from random points of the whole box.
+
+        A robust network ignores a small move of most inputs, so from the inside its gradient never points at them.
+        """
+        count = min(self.effort.restarts, self.width)
+        ranked = self._ranked(places, self.tracks.estimate)
+        rows, leaders = ranked[:, -count:].reshape(-1), ranked[:, :count].reshape(-1)
+        sample, (box, radius) = self.tracks.sample[rows], self.region.unlimited()
+        attempt = 100 + torch.arange(count, device=rows.device).repeat(len(places))[:, None]
+        point = self.objective.random_point(box.take(sample), sample, radius[sample], attempt)
+        self._restart(rows, point, self.tracks.rival[leaders])
+
+    def _restart(self, rows: Tensor, point: Tensor, rival: Tensor) -> None:
+        estimate = self._by_sample(self.tracks.estimate)
+        places = rows // self.width
+        # What the landing did not bear out must not outrank the restarted tracks in the next subspace.
+        estimate[places] = torch.maximum(estimate[places], self.distance[places])
+        part = self.tracks.take(rows)
+        part.restart(self.region.take(part.sample), point, rival)
+        self.tracks.put(rows, part)
+        self._pursue(rows)

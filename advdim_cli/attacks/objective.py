@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import TINY, total
+from advdim_cli.geometry.norms import EUCLIDEAN, TINY, total
 from advdim_cli.geometry.regions import Region
 from advdim_cli.models.classifier import Classifier, Loss
 from advdim_cli.recipes.streams import Purpose, Stream
 
+_BLIND = 0.03
+"""Relative to the root mean square. The median is 0.1 to 0.5 on ordinary networks, and below 0.01 on robust ones."""
 _LEAST_DEFICIT = 1e-3
 _SOFTNESS = 0.1
 """The temperature of the soft maximum over rival classes, as a share of the clean logits' spread."""
@@ -30,6 +32,8 @@ class Objective:
         """The samples that are not fooled yet, and so need a search."""
         self.classes = self._clean_logits.shape[1]
         self._dead_at_origin = torch.zeros_like(self.open)
+        self.blind = torch.zeros_like(self.open)
+        """The samples whose clean gradient all but ignores most inputs, as a robust network's does."""
         self._seen = clean.new_zeros(len(clean), 2)
         """Summed over passes: whether there was a gradient within the subspace, and whether the margin had moved."""
         everyone = torch.arange(len(clean), device=clean.device)
@@ -86,21 +90,19 @@ class Objective:
         logits, gradient = self.gradient(region.inputs(point), rows, loss, at_origin)
         lead, leader = self._leads(logits, rows).max(dim=1, keepdim=True)
         gradient = region.pull(gradient, point) / self.deficit[rows]
-        moved = self._scaled(lead - self._clean_lead[rows], rows).abs() > 0.01
+        moved = self._scaled(lead - self._clean_lead[rows], rows).abs() > 1e-3
         self._seen.index_add_(0, rows, torch.cat([total(gradient.abs()) > 0, moved], dim=1).float())
         return self._scaled(lead, rows), leader, gradient
 
     def gradient(
         self, inputs: Tensor, rows: Tensor, loss: Loss, at_origin: bool, exact: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Logits and a finite gradient. Notes the samples whose clean input gives a zero or undefined one."""
+        """Logits and a finite gradient. At the clean input, it also tells which samples are dead or blind."""
         logits, gradient = self.classifier.gradient(inputs, loss, exact)
         if at_origin:
-            strength = total(gradient.abs())[:, 0]
-            dead = ~(strength.isfinite() & (strength > 0))
-            self._dead_at_origin = (
-                self._dead_at_origin.byte().scatter_reduce(0, rows, dead.byte(), "amin", include_self=False).bool()
-            )
+            relative = EUCLIDEAN.unit(gradient).abs() * gradient.shape[1] ** 0.5
+            self.blind = _for_all(self.blind, rows, total(relative < _BLIND) > gradient.shape[1] / 2)
+            self._dead_at_origin = _for_all(self._dead_at_origin, rows, ~(total(relative) > 0))
         return logits, gradient.nan_to_num_(0, 0, 0)
 
     def decide(self, inputs: Tensor, rows: Tensor) -> Tensor:
@@ -114,6 +116,11 @@ class Objective:
         streams = (Stream(self._seed, Purpose.START, self._samples[row], region.dim, salt) for row, salt in keys)
         noise = np.stack([2 * stream.uniform(region.dim) - 1 for stream in streams])
         return region.fit(torch.tensor(noise, dtype=torch.float32, device=radius.device), radius)
+
+
+def _for_all(flags: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Set the flag of each sample in `rows` to whether all its rows' values are true."""
+    return flags.float().scatter_reduce(0, rows, values[:, 0].float(), "amin", include_self=False) > 0
 
 
 def where(mask: Tensor) -> Tensor:

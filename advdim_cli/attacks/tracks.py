@@ -43,6 +43,8 @@ class Tracks(Table):
     gradient: Tensor
     offset: Tensor
     age: Tensor
+    outside: Tensor
+    """For how many passes on end the point has been well past the boundary."""
     slack: Tensor
     """By how much further passes might still lower the estimate, as a logarithm."""
     optimism: Tensor
@@ -71,7 +73,17 @@ class Tracks(Table):
         _, _, gradient = objective.evaluate(region, sample, region.origin(), rival, zero, at_origin=True)
         gain = region.dual_size(gradient)
         radius = torch.where(gain > 0, -offset / gain, 1).clamp(TINY, _LARGEST_RADIUS)
-        scalars = ("age", "optimism", "roughness", "bend", "estimate", "best_radius", "best_slope", "sure_radius")
+        scalars = (
+            "age",
+            "outside",
+            "optimism",
+            "roughness",
+            "bend",
+            "estimate",
+            "best_radius",
+            "best_slope",
+            "sure_radius",
+        )
         tracks = cls(
             sample, rival, region.origin(), radius, EUCLIDEAN.unit(gradient), region.new_memory(), gradient, offset,
             slack=zero + COLD_SLACK, visited=zero > 0, best_direction=region.origin(), sure_point=region.origin(),
@@ -106,23 +118,28 @@ class Tracks(Table):
         rough = (self.roughness / _ROUGH).clamp(max=1)
         margin, _, gradient = objective.evaluate(region, self.sample, self.point, self.rival, _BLEND * rough)
         slope = (total(gradient * tangent) * self.radius).clamp_min(_LEAST_SLOPE)
-        improvement = self._remember(direction, torch.where(margin > 0, self.radius, radius), margin, slope)
-        self.slack = torch.maximum(self.slack * (decay + (rough_decay - decay) * rough**2), improvement)
+        least_slack = self._remember(direction, torch.where(margin > 0, self.radius, radius), margin, slope)
+        self.slack = torch.maximum(self.slack * (decay + (rough_decay - decay) * rough**2), least_slack)
         self._learn(margin, gradient)
 
-    def restart(self, region: Region, point: Tensor) -> None:
+    def restart(self, region: Region, point: Tensor, rival: Tensor) -> None:
         """Go on from another point. The next step only evaluates it."""
         self.point, self.radius = point, _size_or(region, point, self.radius)
+        self.rival, self.estimate, self.visited = rival, self.radius.clone(), torch.zeros_like(self.visited)
+        self.sure_radius = torch.full_like(self.radius, torch.inf)
         self.momentum, self.gradient = region.origin(), region.origin()
         self.offset, self.optimism, self.age = (torch.zeros_like(self.age) for _ in range(3))
         self.slack, self.bend = torch.full_like(self.slack, COLD_SLACK), torch.ones_like(self.bend)
 
     def _remember(self, direction: Tensor, radius: Tensor, margin: Tensor, slope: Tensor) -> Tensor:
-        """Keep the current point if it is the best so far. Returns by how much it is, as a logarithm."""
+        """Keep the current point if it is the best so far. Returns the least slack that its progress calls for."""
         stretch = (1 - margin / slope).clamp_min(0.5)
         # An estimate is doubted the further it lies from the point that was evaluated.
         estimate = self.radius * power(stretch, torch.where(margin > 0, 1 - _DOUBT, 1 + _DOUBT))
         improvement = (self.estimate / estimate).log().clamp(0, 0.5) * self.visited
+        # A point that stays well past the boundary has far to go, however little its last step gained.
+        self.outside = (self.outside + 1) * (margin > 0.2)
+        improvement = torch.maximum(improvement, -1.2 * stretch.log() * (self.outside >= 2))
         better = ~self.visited | (estimate < self.estimate)
         self.estimate = torch.where(better, estimate, self.estimate)
         self.best_direction = torch.where(better, direction, self.best_direction)

@@ -14,7 +14,7 @@ from advdim_cli.models.speedups import accelerate, channels_last, input_gradient
 from advdim_cli.models.wrappers import Logits, Padded
 from advdim_cli.reporting import log
 
-_LEAST_TOLERANCE = 4e-6
+_LEAST_TOLERANCE = 2e-6
 _CPU_BATCH_BYTES = 2**25
 _PADDED_ACTIVATION_BYTES = 2**20
 _HEAVY_ACTIVATION_BYTES = 2**17
@@ -61,7 +61,7 @@ class Classifier:
             batch_size = min(most, max(8, room // max(sample_bytes, 1) // 8 * 8))
         log.debug("batch size %d", batch_size)
         tolerance = max(_LEAST_TOLERANCE * magnitude, 4 * max(noise, moved)) / scale
-        gradient = logits_and_gradient(plain, torch.cat([probe[:1], -probe[1:2]]))[1]
+        gradient = logits_and_gradient(plain, probe[:2])[1]
         linear = bool((gradient[0] - gradient[1]).abs().max() < 1e-4 * gradient.abs().max())
         return cls(plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear)
 

@@ -26,14 +26,18 @@ _FLOAT_NOISE = 1e-3
 def signature(subject: Subject) -> list[float]:
     """A few numbers that change when the model's function does, even if its weights do not.
 
-    The probe is moved off the data, where rounding or clamping in a forward would not show.
+    The probe is moved off the data, on which a forward that rounds would look the same.
     """
     probe, stream = subject.probe, Stream(0, Purpose.PROBE, 1)
     noise = torch.from_numpy(stream.normal(probe.numel())).float().view_as(probe)
     noise *= torch.logspace(-2, 0.2, len(probe)).reshape(-1, *[1] * (probe.ndim - 1))
     torch.manual_seed(0)
+    low, high = (
+        torch.from_numpy(wall).view(probe.shape[1:]) for wall in (subject.inputs.box.low, subject.inputs.box.high)
+    )
+    moved = (probe + (probe.std(correction=0) or 1) * noise).clamp(low, high)
     with blame("the model fails on its probe batch"):
-        logits, gradient = logits_and_gradient(subject.model, probe + (probe.std(correction=0) or 1) * noise)
+        logits, gradient = logits_and_gradient(subject.model, moved)
     mixed = logits.double().numpy() @ stream.normal(logits.shape[1] * 4).reshape(-1, 4)
     alive = (gradient.abs().sum(dim=1) > 0).numpy() * np.abs(mixed).max()
     return np.nan_to_num(np.concatenate([mixed.reshape(-1), alive])).tolist()

@@ -41,7 +41,8 @@ def write(record: Record, stream: IO[bytes]) -> None:
             elif slot.place == "group":
                 _write_group(file.create_group(key), value)
             elif key in arrays:
-                item = _write_array(file, key, value, slot.type)
+                # A chunk of zeros passes its checksum, but it does not inflate.
+                item = _write_array(file, key, value, slot.type, deflate=slot.place == "dataset")
                 item.attrs["long_name"] = slot.doc
                 if slot.flags:
                     item.attrs["flag_values"] = np.arange(len(slot.flags), dtype=slot.type)
@@ -57,12 +58,16 @@ def _write_group(parent: h5py.Group, arrays: dict[str, np.ndarray]) -> None:
         _attach_scales(parent, key, tuple(f"axis{i}_{length}" for i, length in enumerate(array.shape)))
 
 
-def _write_array(parent: h5py.Group, key: str, array: np.ndarray | Rows, dtype: Any) -> h5py.Dataset:
+def _write_array(
+    parent: h5py.Group, key: str, array: np.ndarray | Rows, dtype: Any, deflate: bool = False
+) -> h5py.Dataset:
     if dtype is str:
         return parent.create_dataset(key, data=[str(text) for text in array], dtype=h5py.string_dtype())
     if not array.shape:
         return parent.create_dataset(key, data=array)
-    item = parent.create_dataset(key, array.shape, dtype, chunks=_chunk_shape(array.shape), fletcher32=True)
+    item = parent.create_dataset(
+        key, array.shape, dtype, chunks=_chunk_shape(array.shape), fletcher32=True, compression=1 if deflate else None
+    )
     start = 0
     for block in array.blocks() if isinstance(array, Rows) else [array]:
         item[start : start + len(block)] = block
