@@ -47,7 +47,7 @@ def test_a_step_never_reads_from_the_device_or_leaves_it(family, p):
     tracks = Tracks.start(objective, region, rows, rows[:, None])
     tracks.step(objective, region, 0.5, 0.9)
     climbers = climb.Climbers.start(region, rows, tracks.radius, region.origin(), rows[:, None], tracks.slack)
-    climb.take_step(objective, region, climbers, 0.5, None, at_origin=True)
+    climbers.step(objective, region, 1, 2, None, at_origin=True)
     assert objective.stride > 1
     assert all(column.is_meta for table in (tracks, climbers) for column in vars(table).values())
 

@@ -83,9 +83,11 @@ def test_the_nearest_of_many_classes(cli, p):
     random = np.random.default_rng(0)
     x, weights = random.uniform(size=(40, 60)), random.normal(size=(10, 60))
     logits = x @ weights.T - 0.5 * weights.sum(axis=1)
+    clear = np.diff(np.sort(logits)[:, -2:])[:, 0] > 0.01  # Below that, the margin kept for float32 is itself 1%.
+    x, logits = x[clear], logits[clear]
     np.savez("data.npz", x=x, y=logits.argmax(axis=1))
     torch.save({"1.weight": torch.tensor(weights), "1.bias": torch.tensor(-0.5 * weights.sum(axis=1))}, "w.pt")
-    drawn = cli.make("sample-subspaces --shape 60 --dims 2,10,60 --materialize 40", "s.h5")
+    drawn = cli.make(f"sample-subspaces --shape 60 --dims 2,10,60 --materialize {len(x)}", "s.h5")
     attack = cli.make(f"attack -m linear --weights w.pt -d data.npz -s s.h5 --norm {p} --bounds none")
 
     def nearest(row, free):

@@ -11,13 +11,17 @@ from advdim_cli.attacks.table import Table
 from advdim_cli.geometry.norms import EUCLIDEAN, mix
 from advdim_cli.geometry.regions import Region
 
-MOMENTUM = 0.25
+_MOMENTUM = 0.25
 _FIRST_LENGTH, _LAST_LENGTH = 1.0, 0.1
 _NEAR_MISS = 0.02
 """A margin this close to 0 may be the stand-in model's rounding, so the plain model is asked."""
 _LEAST_STEPS = 4
-_PACE, _HOPE = 0.4, 0.1
+_PACE, _HOPE = 0.3, 0.07
 """An attempt is given up if it would miss by more than _HOPE even at this share of its recent pace."""
+_DESCENT = 0.6
+"""The share of the steps over which an attempt that starts outside its ball comes down to it."""
+_LOST = 0.5
+"""A descent ends early once its margin is this far below 0."""
 
 
 @dataclass
@@ -29,8 +33,11 @@ class Climbers(Table):
     blend: Tensor
     radius: Tensor
     point: Tensor
+    height: Tensor
+    """The logarithm of how many radii away the attempt starts, or 0 if it starts within its ball."""
     momentum: Tensor
     memory: Tensor
+    margin: Tensor
     best_point: Tensor
     best_margin: Tensor
     leader: Tensor
@@ -42,11 +49,43 @@ class Climbers(Table):
         cls, region: Region, sample: Tensor, radius: Tensor, point: Tensor, rival: Tensor, blend: Tensor
     ) -> "Climbers":
         """`region` has one row for each attempt."""
+        zero = torch.zeros_like(radius)
         return cls(
-            sample, rival, blend, radius, point, region.origin(), region.new_memory(), best_point=point.clone(),
-            best_margin=torch.full_like(radius, -torch.inf), leader=rival.clone(), pace=torch.zeros_like(radius),
-            fooled=torch.zeros_like(radius, dtype=torch.bool),
+            sample, rival, blend, radius, point, height=zero.clone(), momentum=region.origin(),
+            memory=region.new_memory(), margin=zero.clone(), best_point=point.clone(), best_margin=zero - torch.inf,
+            leader=rival.clone(), pace=zero.clone(), fooled=zero > 0,
         )  # fmt: skip
+
+    def step(
+        self, objective: Objective, region: Region, step: int, steps: int, stepsize: float | None, at_origin: bool
+    ) -> None:
+        """One pass at the current point, and the move to the next."""
+        self.margin, leader, gradient = objective.evaluate(
+            region, self.sample, self.point, self.rival, self.blend, at_origin
+        )
+        counted = torch.where(self._height_at(step / steps) > 0, -torch.inf, self.margin)
+        better = counted > self.best_margin
+        self.pace = mix(self.pace, (counted - self.best_margin).nan_to_num(0, 0, 0).clamp_min(0), 0.5)
+        self.best_point = torch.where(better, self.point, self.best_point)
+        self.leader = torch.where(better, leader, self.leader)
+        self.best_margin = torch.maximum(counted, self.best_margin)
+        radius, next_radius = (self.radius * self._height_at(each / steps).exp() for each in (step, step + 1))
+        if stepsize is None:
+            self.momentum = with_momentum(self.momentum, gradient)
+            length = _LAST_LENGTH + (_FIRST_LENGTH - _LAST_LENGTH) * (1 + math.cos(math.pi * step / steps)) / 2
+            direction = region.advance(self.point, radius, self.momentum, torch.full_like(radius, length), self.memory)
+        else:
+            direction = self.point + stepsize * region.norm.unit(gradient)
+        self.point = region.project(direction, next_radius)
+
+    def hopeless(self, step: int, steps: int) -> Tensor:
+        """After the pass of the given step."""
+        too_slow = self.best_margin + self.pace * (steps - step) * _PACE + _HOPE < 0
+        descending = (self.height > 0) & (step < _DESCENT * steps + 2)
+        return torch.where(descending, self.margin < -_LOST, too_slow) & (step + 1 >= _LEAST_STEPS) | (step >= steps)
+
+    def _height_at(self, progress: float) -> Tensor:
+        return self.height * max(0, 1 - progress / _DESCENT) ** 2
 
 
 def climb(
@@ -66,11 +105,9 @@ def climb(
     for first in range(0, steps + 1, objective.stride):
         part = climbers.take(active)
         local, before = region.take(part.sample), part.best_margin
-        last = min(first + objective.stride, steps + 1)
-        for step in range(first, last):
-            take_step(objective, local, part, step / steps, stepsize, fresh and step == 0)
-        hope = part.best_margin + part.pace * (steps + 1 - last) * _PACE + _HOPE
-        leaving = (hope < 0) & (last >= _LEAST_STEPS) | (last > steps)
+        for step in range(first, min(first + objective.stride, steps + 1)):
+            part.step(objective, local, step, steps, stepsize, fresh and step == 0)
+        leaving = part.hopeless(step, steps)
         ask = where((part.best_margin > before) & (part.best_margin > 0) | leaving & (part.best_margin > -_NEAR_MISS))
         if len(ask):
             part.fooled[ask] = objective.decide(local.take(ask).inputs(part.best_point[ask]), part.sample[ask]) > 0
@@ -86,28 +123,8 @@ def climb(
     return climbers
 
 
-def take_step(
-    objective: Objective, region: Region, rows: Climbers, progress: float, stepsize: float | None, at_origin: bool
-) -> None:
-    margin, leader, gradient = objective.evaluate(region, rows.sample, rows.point, rows.rival, rows.blend, at_origin)
-    better = margin > rows.best_margin
-    if progress:
-        rows.pace = mix(rows.pace, (margin - rows.best_margin).clamp_min(0), 0.5)
-    rows.best_point = torch.where(better, rows.point, rows.best_point)
-    rows.leader = torch.where(better, leader, rows.leader)
-    rows.best_margin = torch.maximum(margin, rows.best_margin)
-    if stepsize is None:
-        rows.momentum = with_momentum(rows.momentum, gradient)
-        length = _LAST_LENGTH + (_FIRST_LENGTH - _LAST_LENGTH) * (1 + math.cos(math.pi * progress)) / 2
-        lengths = torch.full_like(rows.radius, length)
-        direction = region.advance(rows.point, rows.radius, rows.momentum, lengths, rows.memory)
-    else:
-        direction = rows.point + stepsize * region.norm.unit(gradient)
-    rows.point = region.project(direction, rows.radius)
-
-
 def with_momentum(momentum: Tensor, gradient: Tensor) -> Tensor:
-    return MOMENTUM * momentum + EUCLIDEAN.unit(gradient)
+    return _MOMENTUM * momentum + EUCLIDEAN.unit(gradient)
 
 
 def attempts(
@@ -117,9 +134,9 @@ def attempts(
 
     `radius` has one row for each sample of the batch.
     """
-    rival = objective.rivals(samples, rivals)
-    aimed = rival.shape[1]
-    rival = torch.cat([rival, rival[:, :1].expand(-1, randoms)], dim=1)
+    rival = objective.rivals(samples, max(rivals, 1))
+    aimed = min(rivals, rival.shape[1])
+    rival = torch.cat([rival[:, :aimed], rival[:, :1].expand(-1, randoms)], dim=1)
     sample = samples.repeat_interleave(aimed + randoms)
     attempt = torch.arange(aimed + randoms, device=samples.device).repeat(len(samples))[:, None]
     local = region.take(sample)
@@ -129,3 +146,13 @@ def attempts(
             local.take(chosen), sample[chosen], radius[sample[chosen]], attempt[chosen]
         )
     return Climbers.start(local, sample, radius[sample], point, rival.reshape(-1, 1), (attempt >= aimed).float())
+
+
+def descents(objective: Objective, region: Region, samples: Tensor, radius: Tensor, count: int) -> Climbers:
+    """Attempts that start at random points of the whole box, and come down to the radius as they climb."""
+    box, box_radius = region.unlimited()
+    climbers = attempts(objective, box, samples, box_radius, rivals=0, randoms=count)
+    local = region.take(climbers.sample)
+    climbers.radius, climbers.memory = radius[climbers.sample], local.new_memory()
+    climbers.height = (local.size(climbers.point) / climbers.radius).log().clamp_min(0)
+    return climbers

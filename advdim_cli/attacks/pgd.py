@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.attacks.climb import Climbers, attempts, climb
+from advdim_cli.attacks.climb import Climbers, attempts, climb, descents
 from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.attacks.outcome import Outcome, Task
 from advdim_cli.geometry.regions import Region
 
 _STEPS, _THOROUGH_STEPS = 16, 100
-_WORTH_RETRYING = -0.3
+_WORTH_RETRYING = -0.15
 _RIVALS = 3
 
 
@@ -41,15 +41,17 @@ def _attack_cell(objective: Objective, region: Region, task: Task, outcome: Outc
             outcome.keep(won.sample, cell, local, won.best_point, local.inputs(won.best_point))
         return climbers.best_margin[:, 0]
 
-    samples = where(fooled == 0)
-    if not len(samples):
+    if not len(samples := where(fooled == 0)):
         return
     first = attempts(objective, region, samples, radius, rivals=1, randoms=0)
     first.blend += 1
     margin = run(first, fresh=True)
-    samples = samples[
-        where((fooled[samples] == 0) & ((margin > _WORTH_RETRYING) | objective.flat[samples] | task.thorough))
-    ]
-    if len(samples):
+    # A robust network ignores a small move of most inputs, so from the inside its gradient never points at them.
+    blind = objective.blind[samples] & (not objective.classifier.linear)
+    near = margin > _WORTH_RETRYING * (1 + blind)
+    descend = blind & region.norm.favours_steep_coordinates | task.thorough
+    if len(chosen := samples[where((fooled[samples] == 0) & descend)]):
+        run(descents(objective, region, chosen, radius, 3 if task.thorough else 1), fresh=False)
+    if len(chosen := samples[where((fooled[samples] == 0) & (near | objective.flat[samples] | task.thorough))]):
         rivals, randoms = (9, 3) if task.thorough else (_RIVALS, 1)
-        run(attempts(objective, region, samples, radius, rivals, randoms), fresh=False)
+        run(attempts(objective, region, chosen, radius, rivals, randoms), fresh=False)

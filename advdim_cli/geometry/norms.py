@@ -36,6 +36,9 @@ def power(base: Tensor, exponent: Tensor | float) -> Tensor:
 class Norm:
     """Any 1 < p < ∞."""
 
+    favours_steep_coordinates = True
+    """Whether a step leaves the coordinates with a small gradient nearly where they are."""
+
     def __init__(self, p: float) -> None:
         self.p = p
         self.q = math.inf if p == 1 else 1 if p == math.inf else p / (p - 1)
@@ -97,6 +100,8 @@ class Norm:
 
 class Maximum(Norm):
     """p = ∞."""
+
+    favours_steep_coordinates = False
 
     def unit(self, gradient: Tensor) -> Tensor:
         return gradient.sign()

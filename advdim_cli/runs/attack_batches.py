@@ -23,7 +23,7 @@ from advdim_cli.store.records import Status
 SECONDS_A_BATCH = 15
 """Progress is saved after each batch, so this leaves a wide margin within 30 s of lost work."""
 MAX_EXAMPLE_VALUES = 2**29
-_HOST_BYTES = 2**27
+_HOST_BYTES, _HOST_BYTES_WITH_EXAMPLES = 2**27, 2**25
 _VECTORS_A_SAMPLE = 64
 
 
@@ -57,11 +57,10 @@ class Attacker:
         matrices = 12 * ambient_dim * int(self.recipe.dims[-1]) * (self.recipe.family_name == "grassmannian")
         free = free_bytes(self.box[0].device)
         if free is None:
+            allowance = _HOST_BYTES_WITH_EXAMPLES if self.save_examples else _HOST_BYTES
             # Small batches would leave the model idle, so large inputs may go over the allowance.
-            return max(
-                1 if matrices + self.example_values > 2**26 else 8,
-                _HOST_BYTES // (state + matrices // 4 + 4 * self.example_values),
-            )
+            fewest = 1 if matrices + self.example_values > 2**26 else 8
+            return max(fewest, allowance // (state + matrices // 4 + 4 * self.example_values))
         return max(1, min(free // 4 // (state + matrices), 2**30 // max(1, 4 * self.example_values + matrices)))
 
     def first_batch(self, seconds_a_pass: float) -> int:

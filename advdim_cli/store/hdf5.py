@@ -99,8 +99,8 @@ class _PatientStream:
 def create(stream: IO[bytes]) -> Iterator[h5py.File]:
     patient = _PatientStream(stream)
     try:
-        # The 1.8 layout has checksums on its metadata, and every HDF5 tool in use reads it.
-        with h5py.File(patient, "w", libver=("v108", "v108")) as file:
+        # The 1.10 layout is the first with checksums on its index of chunks; without them, a lost chunk reads as zeros.
+        with h5py.File(patient, "w", libver=("v110", "v110")) as file:
             yield file
     finally:
         patient.check()
