@@ -11,7 +11,8 @@ from advdim_cli.attacks.tracks import Tracks
 from advdim_cli.geometry.norms import make_norm
 from advdim_cli.geometry.regions import make_region
 from advdim_cli.models.classifier import Classifier
-from advdim_cli.models.devices import use_true_float32
+from advdim_cli.models.devices import has_fast_bfloat16, use_true_float32
+from advdim_cli.models.packed import Packed
 from advdim_cli.models.stem import Stem
 from advdim_cli.recipes.families import FAMILIES, Site
 from advdim_cli.recipes.subspaces import Recipe
@@ -125,3 +126,12 @@ def test_the_stems_gradient_equals_autograds(size, stride, padding, sides):
     x = torch.randn(2, 3, *sides, requires_grad=True)
     found, expected = (torch.autograd.grad(layer(x).sin().sum(), x)[0] for layer in (Stem(convolution), convolution))
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.skipif(not has_fast_bfloat16(torch.device("cpu")), reason="needs a processor with bfloat16")
+@pytest.mark.parametrize("layer", [nn.Linear(9, 5), nn.Conv2d(6, 5, (3, 5), padding=(0, 2)), nn.Conv2d(6, 5, 1)])
+def test_packed_layers_equal_torchs(layer):
+    layer = layer.bfloat16().requires_grad_(False)
+    x = torch.randn(2, 6, 8, 9, generator=torch.Generator().manual_seed(0)).bfloat16().requires_grad_()
+    found, expected = ((y := each(x), *torch.autograd.grad(y.sin().sum(), x)) for each in (Packed(layer), layer))
+    torch.testing.assert_close(found, expected, rtol=0.03, atol=0.03)

@@ -25,7 +25,7 @@ class Effort:
     most_steps: int
     restarts: int
     always_restart: bool
-    """Otherwise only blind samples restart, and those whose distance is well above its estimate."""
+    """Otherwise only blind samples restart: each time d has halved, and when a distance is well above its estimate."""
     box_rivals: int
     box_randoms: int
     box_steps: int
@@ -103,11 +103,13 @@ class _Search:
         self._pursue(torch.arange(len(tracks), device=tracks.sample.device))
 
         lead = self._by_sample(tracks.estimate).amin(dim=1, keepdim=True)
-        doubtful = self.distance.isfinite() & (self.distance > _MISLED * lead) | self.effort.always_restart
         # The inputs that a blind sample's points rely on drop out as the subspace shrinks, so others are sought anew.
-        if self.region.dim <= self.next_look and not self.objective.classifier.linear:
+        if halved := self.region.dim <= self.next_look:
             self.next_look = self.region.dim // 2
-            doubtful |= self.objective.blind[tracks.sample[:: self.width], None]
+        misled = self.distance.isfinite() & (self.distance > _MISLED * lead)
+        doubtful = (
+            self.objective.blind[tracks.sample[:: self.width], None] & (misled | halved) | self.effort.always_restart
+        )
         if len(places := where(self.distance.isinf())):
             self._search_whole_box(places)
         if len(places := where(doubtful & self.distance.isfinite())):

@@ -101,7 +101,8 @@ class Objective:
         logits, gradient = self.classifier.gradient(inputs, loss, exact)
         if at_origin:
             relative = EUCLIDEAN.unit(gradient).abs() * gradient.shape[1] ** 0.5
-            self.blind = _for_all(self.blind, rows, total(relative < _BLIND) > gradient.shape[1] / 2)
+            blind = total(relative < _BLIND) > gradient.shape[1] / 2
+            self.blind = _for_all(self.blind, rows, blind & (not self.classifier.linear))
             self._dead_at_origin = _for_all(self._dead_at_origin, rows, ~(total(relative) > 0))
         return logits, gradient.nan_to_num_(0, 0, 0)
 

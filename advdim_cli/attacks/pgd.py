@@ -47,7 +47,7 @@ def _attack_cell(objective: Objective, region: Region, task: Task, outcome: Outc
     first.blend += 1
     margin = run(first, fresh=True)
     # A robust network ignores a small move of most inputs, so from the inside its gradient never points at them.
-    blind = objective.blind[samples] & (not objective.classifier.linear)
+    blind = objective.blind[samples]
     near = margin > _WORTH_RETRYING * (1 + blind)
     descend = blind & region.norm.favours_steep_coordinates | task.thorough
     if len(chosen := samples[where((fooled[samples] == 0) & descend)]):

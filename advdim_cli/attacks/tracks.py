@@ -101,9 +101,10 @@ class Tracks(Table):
         most = self.radius * (1.5 * shrinkage) * self._linearity()
         radius, _ = self._aim(region, direction, torch.full_like(self.radius, 0.1), self.radius, most)
         self.point = region.fit(direction, radius)
-        self.radius = _size_or(region, self.point, radius)
+        radius = _size_or(region, self.point, radius)
         shortfall = (-self.offset - total(self.gradient * self.point)).clamp(0, 1)
-        self.estimate = torch.maximum(self.estimate, self.radius * (1 + shortfall))
+        self.estimate = torch.maximum(self.estimate * (radius / self.radius).clamp_min(1), radius * (1 + shortfall))
+        self.radius = radius
         self.visited = torch.zeros_like(self.visited)
         self.sure_radius = torch.full_like(self.radius, torch.inf)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from advdim_cli.errors import describe
-from advdim_cli.models import stem
+from advdim_cli.models import packed, stem
 from advdim_cli.models.wrappers import Logits, Normalised, Padded
 from advdim_cli.reporting import log
 
@@ -68,6 +68,12 @@ def _blocked_stem(model: Logits) -> None:
             model.set_submodule(name, stem.Stem(layer))
 
 
+def _packed_weights(model: Logits) -> None:
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, nn.Conv2d | nn.Linear) and packed.suits(layer):
+            model.set_submodule(name, packed.Packed(layer))
+
+
 def _compile(model: Logits) -> None:
     model.network.compile(dynamic=True)
 
@@ -89,7 +95,11 @@ def input_gradient(loss: Tensor, inputs: Tensor) -> Tensor:
 
 def speedups(device: torch.device, bfloat16: bool, compiled: bool) -> list[Speedup]:
     wanted: list[Speedup] = [_pool_before_relu, _fold_batch_norm, channels_last]
-    return wanted + [_bfloat16] * bfloat16 + [_blocked_stem] * (device.type == "cpu") + [_compile] * compiled
+    if bfloat16:
+        wanted.append(_bfloat16)
+    if compiled:
+        return [*wanted, _compile]
+    return [*wanted, _blocked_stem, _packed_weights] if device.type == "cpu" else wanted
 
 
 def accelerate(plain: Logits, probe: Tensor, wanted: list[Speedup]) -> tuple[Logits, float]:

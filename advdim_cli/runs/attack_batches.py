@@ -20,7 +20,7 @@ from advdim_cli.recipes.subspaces import Recipe
 from advdim_cli.store.parts import Part
 from advdim_cli.store.records import Status
 
-SECONDS_A_BATCH = 15
+SECONDS_A_BATCH = 17
 """Progress is saved after each batch, so this leaves a wide margin within 30 s of lost work."""
 MAX_EXAMPLE_VALUES = 2**29
 _HOST_BYTES, _HOST_BYTES_WITH_EXAMPLES = 2**27, 2**25
