@@ -17,28 +17,31 @@ from advdim_cli.store.records import Status
 
 @dataclass(frozen=True)
 class Effort:
-    rivals: int
-    decay: float
-    rough_decay: float
-    tolerance: float
+    """The defaults are the standard effort."""
+
+    rivals: int = 4
+    decay: float = 0.6
+    rough_decay: float = 0.9
+    tolerance: float = 0.01
     """A track gets no more passes once it cannot hope to beat its sample's best by this share."""
-    most_steps: int
-    restarts: int
-    always_restart: bool
+    faith: float = 0.5
+    """The share of its slack that a track is credited with while another leads."""
+    most_steps: int = 100
+    restarts: int = 1
+    always_restart: bool = False
     """Otherwise only blind samples restart: each time d has halved, and when a distance is well above its estimate."""
-    box_rivals: int
-    box_randoms: int
-    box_steps: int
+    box_rivals: int = 2
+    box_randoms: int = 2
+    box_steps: int = 12
 
 
+STANDARD = Effort()
+THOROUGH = Effort(
+    rivals=9, decay=0.8, rough_decay=0.87, tolerance=0.002, faith=0.9, most_steps=400, restarts=3, always_restart=True,
+    box_rivals=9, box_randoms=3, box_steps=50,
+)  # fmt: skip
 _LINEAR_RIVALS = 20
 _MISLED = 1.15
-STANDARD = Effort(
-    4, 0.62, 0.9, 0.01, most_steps=100, restarts=1, always_restart=False, box_rivals=2, box_randoms=2, box_steps=12
-)
-THOROUGH = Effort(
-    9, 0.8, 0.87, 0.002, most_steps=400, restarts=3, always_restart=True, box_rivals=9, box_randoms=3, box_steps=50
-)
 
 
 def min_norm(objective: Objective, region: Region, task: Task, outcome: Outcome) -> None:
@@ -135,7 +138,8 @@ class _Search:
         for step in range(0, self.most_steps + self.objective.stride, self.objective.stride):
             estimate = self._by_sample(torch.where(entered, tracks.estimate, torch.inf))
             lead = estimate.amin(dim=1, keepdim=True)
-            hopeful = estimate / self._by_sample(tracks.slack).exp() < lead * (1 - effort.tolerance)
+            slack = self._by_sample(tracks.slack) * torch.where(estimate == lead, 1, effort.faith)
+            hopeful = estimate / slack.exp() < lead * (1 - effort.tolerance)
             hopeful |= (estimate == lead) & self._by_sample(entered & ~tracks.visited)
             if step >= self.most_steps or not len(active := where(hopeful)):
                 break

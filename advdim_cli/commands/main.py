@@ -1,5 +1,6 @@
 """The advdim command, and how any of its failures becomes a message and an exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -88,7 +89,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     # As an exception, a termination lets temporary files be removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Importing torch makes a million objects that live to the end; at the default threshold they are scanned often.
+    gc.set_threshold(100_000)
     status = run()
+    gc.freeze()
     # What a closed pipe did not take would make the interpreter complain as it flushes.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)
