@@ -1,5 +1,7 @@
 """The GPU path: what can be checked without one, and tests that need one."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -67,7 +69,7 @@ def test_the_gpus_longer_rounds_lose_nothing(cli, subject, monkeypatch, budget):
     "options",
     [
         "--precision bfloat16 --device cpu",
-        "--compile --device cpu",
+        pytest.param("--compile --device cpu", marks=pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")),
         pytest.param("--device cuda", marks=needs_cuda),
         pytest.param("--device cuda --precision bfloat16 --compile", marks=needs_cuda),
     ],
@@ -96,7 +98,7 @@ def test_a_recurrent_network(cli, device):
     torch.save(network.state_dict(), "weights.pt")
     np.savez("data.npz", x=x, y=network(x).argmax(dim=1))
     subject = "-m test_devices:Recurrent --weights weights.pt -d data.npz --bounds none"
-    attack = cli.make(f"attack {subject} --dims full --norm 2 --save-examples --device {device}")
+    attack = cli.make(f"attack {subject} --dims 30,full --norm 2 --save-examples --device {device}")
     assert np.isfinite(attack.distance).all() and not torch.backends.cudnn.enabled
     cli(f"verify out.h5 {subject}")
     use_true_float32(small_cnn())

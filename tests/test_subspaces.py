@@ -124,6 +124,11 @@ def test_a_list_of_channels(cli):
     assert list(picture(drawn.order[0], drawn.dim[0], (6, 5)).sum(axis=1)) == [5, 0, 0, 5, 5, 0]
 
 
+def test_the_shape_can_come_from_data(cli):
+    np.savez("data.npz", x=np.zeros((2, 8, 9, 3)), y=[0, 1])
+    assert '"shape": [3, 8, 9]' in cli.make("sample-subspaces --like data.npz --dims 1").recipe
+
+
 def test_a_recipe_is_small_at_imagenet_size(cli, tmp_path):
     cli("sample-subspaces --shape 3x224x224 --family fast-dense --dims log:32 -o s.h5")
     assert (tmp_path / "s.h5").stat().st_size < 20_000

@@ -50,10 +50,7 @@ def test_grey_pictures_with_any_axes(cli, mlp, shape):
     line = f"attack -m {mlp} --index 0:5 --dims 300 --norm inf"
     digits = np.load(Path(__file__).parents[1] / "advdim_cli/data/mnist-mini.npz")
     np.savez("digits.npz", x=digits["x_test"].reshape(-1, *shape), y=digits["y_test"])
-    if shape == (784,):
-        cli.refuses(f"{line} -d digits.npz -o out.h5", "it takes 1x28x28")
-    else:
-        assert (cli.make(f"{line} -d digits.npz").distance == cli.make(f"{line} -d mnist-mini").distance).all()
+    assert (cli.make(f"{line} -d digits.npz").distance == cli.make(f"{line} -d mnist-mini").distance).all()
 
 
 def test_an_ambiguous_layout_is_asked_for(cli):

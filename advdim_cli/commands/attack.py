@@ -36,7 +36,7 @@ METHOD_NAMES = ["min-norm", "pgd", "paper-pgd", "paper-pgd-argmax"]
     options.count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]"),
     options.device,
     click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", show_default=True,
-                 help="Of the search. Results are always decided in float32."),
+                 help="Of the search; auto is float32 with --effort thorough. Results are decided in float32."),
     click.option("--compile", is_flag=True,
                  help="Search with torch.compile, which can repay its start-up in a long run."),
     options.seed,

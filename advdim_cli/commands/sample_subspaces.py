@@ -16,7 +16,7 @@ FAMILY_NAMES = ["basis", "grassmannian", "fast-dense", "pixels", "channels", "pa
     """,
     click.option("--shape", metavar="SHAPE", help="The shape of one input in the model's order, such as 1x28x28."),
     click.option("--like", type=options.FILE, metavar="FILE",
-                 help="Take the shape from a model, subspaces or attack file."),
+                 help="Take the shape from a model, subspaces or attack file, or from data as arrays."),
     click.option("--family", type=click.Choice(FAMILY_NAMES), metavar="NAME", default="basis", show_default=True,
                  help="One of the families above."),
     click.option("--dims", metavar="DIMS",

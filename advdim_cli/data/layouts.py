@@ -47,6 +47,8 @@ def accepted_layout(data: Dataset, move: str | None, accepts: Callable[[tuple[in
         shape = _moved(data.shape, move)
         squeezed = tuple(side for side in shape if side > 1) or (1,)
         shapes = dict.fromkeys([shape, (1, *squeezed), squeezed, (*squeezed, 1), (math.prod(shape),)])
+        if len(squeezed) == 1 and (side := math.isqrt(squeezed[0])) ** 2 == squeezed[0]:
+            shapes[1, side, side] = None  # A grey picture that was saved flat.
         return next((Layout(move, each) for each in shapes if accepts(each)), None)
 
     if move:

@@ -85,9 +85,9 @@ class Classifier:
         logits, gradient = self._in_batches(inputs, one_pass)
         return logits, gradient
 
-    def time_a_pass(self, probe: Tensor) -> float:
-        """Seconds, roughly, in a full batch."""
-        batch = probe[torch.arange(self.batch_size) % len(probe)]
+    def time_a_pass(self, sample: Tensor) -> float:
+        """Seconds, roughly, in a half-full batch."""
+        batch = sample.repeat_interleave(self.batch_size // 2 + 1, dim=0)
         start = time.monotonic()
         self.gradient(batch, lambda logits, rows: logits.sum())[1].cpu()
         return (time.monotonic() - start) / len(batch)

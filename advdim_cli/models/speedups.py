@@ -13,7 +13,7 @@ from advdim_cli.models.wrappers import Logits, Normalised, Padded
 from advdim_cli.reporting import log
 
 _LEAST_GRADIENT_AGREEMENT = 0.7
-"""A cosine. bfloat16 gives about 0.85 on a ResNet50, whose gradient one adversarial step turns much further."""
+"""A cosine. bfloat16 gives about 0.9 on a ResNet50, whose gradient one adversarial step turns much further."""
 
 Speedup = Callable[[Logits], None]
 
@@ -51,14 +51,26 @@ class _Precision(nn.Module):
             return self.inner(inputs.float())
 
 
+class _Rounded(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.bfloat16()
+
+
 def _bfloat16(model: Logits) -> None:
-    """The last linear layer stays in float32, since a margin is a small difference of large logits."""
+    """Two layers stay in float32.
+
+    One is the last, since a margin is a small difference of large logits. The other is a strided first convolution:
+    it means large pictures, whose perturbations are finer than bfloat16 can hold.
+    """
     heavy = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
     last = next(reversed(heavy), "")
     if isinstance(heavy.get(last), nn.Linear):
         model.set_submodule(last, _Precision(Padded(heavy.pop(last)), reduced=False))
-    for layer in heavy.values():
-        layer.bfloat16()
+    for name, layer in heavy.items():
+        if isinstance(layer, nn.Conv2d) and layer.in_channels <= stem.MOST_CHANNELS and layer.stride != (1, 1):
+            model.set_submodule(name, nn.Sequential(_Precision(layer, reduced=False), _Rounded()))
+        else:
+            layer.bfloat16()
     model.network = _Precision(model.network, reduced=True)
 
 

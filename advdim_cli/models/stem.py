@@ -11,13 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+MOST_CHANNELS = 4
 _BLOCK = 4
 
 
 def suits(layer: nn.Module) -> bool:
     return (
         type(layer) is nn.Conv2d
-        and layer.in_channels <= 4
+        and layer.in_channels <= MOST_CHANNELS
         and (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
         and all(first == second for first, second in (layer.kernel_size, layer.stride))
         and _BLOCK % layer.stride[0] == 0

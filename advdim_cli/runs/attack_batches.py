@@ -25,6 +25,7 @@ SECONDS_A_BATCH = 17
 MAX_EXAMPLE_VALUES = 2**29
 _HOST_BYTES, _HOST_BYTES_WITH_EXAMPLES = 2**27, 2**25
 _VECTORS_A_SAMPLE = 64
+_CPU_SECONDS_A_VALUE = 1e-7
 
 
 @dataclass
@@ -63,11 +64,16 @@ class Attacker:
             return max(fewest, allowance // (state + matrices // 4 + 4 * self.example_values))
         return max(1, min(free // 4 // (state + matrices), 2**30 // max(1, 4 * self.example_values + matrices)))
 
-    def first_batch(self, seconds_a_pass: float) -> int:
-        """A cautious guess at what fits in the time, before any batch has been timed."""
-        task = self.tasks[0]
+    def guess_seconds(self) -> float:
+        """A cautious guess at one sample's time, before any has been timed."""
+        task, device = self.tasks[0], self.box[0].device
         passes = self._cells * (task.steps or 16) * (10 if task.thorough else 1) + 64 * len(self.tasks)
-        return int(np.clip(SECONDS_A_BATCH / (passes * seconds_a_pass), 1, self.largest_batch()))
+        geometry = _CPU_SECONDS_A_VALUE * self.recipe.site.ambient_dim * (device.type == "cpu")
+        if self.recipe.family.dense:
+            geometry *= 2 if self.norm.p == 2 else 16
+        return passes * max(
+            geometry, self.classifier.time_a_pass(torch.from_numpy(self.inputs.read(np.arange(1))).to(device))
+        )
 
     def attack(self, samples: np.ndarray) -> Part:
         try:
@@ -106,7 +112,17 @@ class Attacker:
         return part | ({"clean": values} if self.save_examples else {})
 
 
-def next_batch(size: int, seconds: float, largest: int, left: int, workers: int) -> int:
-    """Each worker's next batch: what fits the time and the memory, evened out over what is left."""
-    size = int(np.clip(size * min(SECONDS_A_BATCH / seconds, 8), 1, largest))
-    return math.ceil(left / workers / max(1, math.ceil(left / workers / size)))
+class Pacer:
+    """Sizes batches so that each takes about SECONDS_A_BATCH."""
+
+    def __init__(self, guess_seconds: float, largest: int) -> None:
+        self._seconds, self._samples, self._largest = guess_seconds, 1.0, largest
+
+    def record(self, searched: float, seconds: float) -> None:
+        """Count only the samples that needed a search. Older batches weigh less."""
+        self._seconds, self._samples = self._seconds / 2 + seconds, self._samples / 2 + searched
+
+    def next_size(self, left: int) -> int:
+        """Evened out over what is left, so that the last batch is not a small, slow one."""
+        size = int(np.clip(SECONDS_A_BATCH * self._samples / self._seconds, 1, self._largest))
+        return math.ceil(left / math.ceil(left / size))

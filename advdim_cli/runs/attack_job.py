@@ -1,5 +1,6 @@
 """An attack over a data set: check the model, go through the samples, save progress, write one file."""
 
+import math
 import shutil
 import time
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ from advdim_cli.models.classifier import Classifier
 from advdim_cli.models.devices import choose_device, device_name, use_true_float32
 from advdim_cli.reporting import log, progress
 from advdim_cli.runs import checks
-from advdim_cli.runs.attack_batches import Attacker, next_batch
+from advdim_cli.runs.attack_batches import Attacker, Pacer
 from advdim_cli.runs.attack_plan import AttackOptions, Plan
 from advdim_cli.runs.subject import Subject, load_subject
 from advdim_cli.runs.workers import Workers, join_workers
@@ -56,7 +57,7 @@ def run_attack(options: AttackOptions, output: Output) -> Attack | None:
             return None
 
         box = [torch.from_numpy(each).to(device) for each in (inputs.box.low, inputs.box.high, inputs.box.scale)]
-        classifier, findings, seconds_a_pass = _check_model(subject, options, box)
+        classifier, findings = _check_model(subject, options, box)
         attacker = Attacker(
             classifier,
             inputs,
@@ -69,7 +70,7 @@ def run_attack(options: AttackOptions, output: Output) -> Attack | None:
             options.save_examples,
         )
         parts = Parts(cleanup.enter_context(progress_folder(output, stamp))) if workers.leads else None
-        _attack_all(attacker, samples, parts, workers, seconds_a_pass)
+        _attack_all(attacker, samples, parts, workers)
         if parts is None:
             return None
 
@@ -103,23 +104,22 @@ def _input_hashes(subject: Subject) -> dict[str, str]:
 
 def _check_model(
     subject: Subject, options: AttackOptions, box: list[torch.Tensor]
-) -> tuple[Classifier, dict[str, str], float]:
-    """The classifier on its device, what there is to doubt about it, and roughly how long a pass takes."""
+) -> tuple[Classifier, dict[str, str]]:
+    """The classifier on its device, and what there is to doubt about it."""
     device = box[0].device
     use_true_float32(subject.model)
     model, probe = subject.model.to(device), subject.probe.to(device)
     noise, findings = checks.measure_noise(model, probe)
-    classifier = Classifier.prepare(model, probe, noise, options.batch_size, options.precision, options.compile)
+    precision = "float32" if (options.precision, options.effort) == ("auto", "thorough") else options.precision
+    classifier = Classifier.prepare(model, probe, noise, options.batch_size, precision, options.compile)
     findings |= checks.check_accuracy(subject, classifier, device, options.ignore_accuracy)
     findings |= checks.check_unlimited_budget(subject, classifier, box)
     if subject.trained_on == subject.inputs.dataset.identity:
         findings["training-data"] = "the model was trained on this data, so it looks more accurate and more robust here"
-    return classifier, findings, classifier.time_a_pass(probe)
+    return classifier, findings
 
 
-def _attack_all(
-    attacker: Attacker, samples: np.ndarray, parts: Parts | None, workers: Workers, seconds_a_pass: float
-) -> None:
+def _attack_all(attacker: Attacker, samples: np.ndarray, parts: Parts | None, workers: Workers) -> None:
     """Go through the samples in rounds. Only the leader has `parts`, so workers need no shared disk."""
     done = workers.from_leader(parts.done if parts else 0)
     if done:
@@ -137,13 +137,14 @@ def _attack_all(
                 checks.refuse_dead_gradients(*tally)
             parts.add(part)
 
-    size, largest = attacker.first_batch(seconds_a_pass), attacker.largest_batch()
+    pacer = Pacer(attacker.guess_seconds(), attacker.largest_batch())
     with progress("attacking", len(samples), done) as report:
         while done < len(samples):
-            start, batch = time.monotonic(), samples[done : done + workers.from_leader(size) * workers.count]
+            size = workers.from_leader(pacer.next_size(math.ceil((len(samples) - done) / workers.count)))
+            start, searched, batch = time.monotonic(), tally[1], samples[done : done + size * workers.count]
             attack_round(batch)
             done += len(batch)
-            size = next_batch(size, time.monotonic() - start, largest, len(samples) - done, workers.count)
+            pacer.record((tally[1] - searched) / workers.count, time.monotonic() - start)
             report(done)
 
 

@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
+from advdim_cli.data.arrays import open_arrays
+from advdim_cli.data.layouts import accepted_layout, natural_layout
 from advdim_cli.errors import InputError, blame
 from advdim_cli.recipes import sources
 from advdim_cli.recipes.families import MAX_MATRIX_VALUES, Site
@@ -12,7 +15,7 @@ from advdim_cli.recipes.grids import format_shape, parse_shape
 from advdim_cli.recipes.streams import Purpose, Stream
 from advdim_cli.recipes.subspaces import Recipe
 from advdim_cli.reporting import log
-from advdim_cli.store.reading import read
+from advdim_cli.store.reading import peek, read
 from advdim_cli.store.records import Model, WithRecipe
 from advdim_cli.store.schema import Record
 
@@ -54,7 +57,13 @@ def make_recipe(options: SamplingOptions) -> Recipe:
         raise InputError("give only one of --shape and --like")
     if not options.dims and family not in ("mask", "matrix"):
         raise InputError("give --dims, such as 16,64,784 or log:32")
-    shape = parse_shape(options.shape) if options.shape else _shape_like(options.like) if options.like else None
+    shape = (
+        parse_shape(options.shape)
+        if options.shape
+        else _shape_like(options.like, options.layout)
+        if options.like
+        else None
+    )
     if family == "pca":
         site = _principal_site(options, shape)
     elif shape is None:
@@ -64,7 +73,9 @@ def make_recipe(options: SamplingOptions) -> Recipe:
     return Recipe.plan(family, site, options.dims or "full", options.seed, options.independent)
 
 
-def _shape_like(path: str) -> tuple[int, ...]:
+def _shape_like(path: str, layout: str | None) -> tuple[int, ...]:
+    if Path(path).is_file() and not peek(Path(path), "kind"):
+        return natural_layout(open_arrays(path, "test"), layout).shape
     record: Record = read(path, Model, WithRecipe)
     if isinstance(record, WithRecipe):
         return Recipe.from_record(record).site.shape
@@ -100,7 +111,6 @@ def _principal_site(options: SamplingOptions, shape: tuple[int, ...] | None) -> 
     from advdim_cli.data.catalogue import open_dataset
     from advdim_cli.data.dataset import Preprocessing
     from advdim_cli.data.inputs import DataOptions, Inputs
-    from advdim_cli.data.layouts import accepted_layout, natural_layout
 
     if not options.data:
         raise InputError("--family pca needs data; give -d")

@@ -80,7 +80,7 @@ def _verify_sample(
     seen = clean + deltas if unclipped else (clean + deltas).clip(box.low, box.high)
     in_box = ((examples >= box.low) & (examples <= box.high)).all(axis=2) | unclipped
     matches = np.abs(seen - examples) <= 4 * rounding + 1e-6 * np.abs(deltas).max(axis=2, keepdims=True) + np.spacing(
-        np.float32(clean)
+        np.abs(clean).astype(np.float32)
     )
     bases = [recipe.draw(sample, chain[-1]) for chain in recipe.chains()]
     passed = {
