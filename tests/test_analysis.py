@@ -59,7 +59,9 @@ def test_the_interval_covers_the_true_exponent_about_as_often_as_it_says():
 
 def test_saturated_and_infinite_distances_do_not_bias_the_exponent():
     distance = lawful(1, 3000)
-    distance = np.where(distance > 0.9, np.inf, np.where(distance > 0.5, 0.5 + (distance - 0.5) ** 0.3 / 2, distance))
+    distance = np.where(
+        distance > 0.9, np.inf, np.where(distance > 0.5, 0.5 + np.abs(distance - 0.5) ** 0.3 / 2, distance)
+    )
     assert make_curves(attack_of(distance, math.inf, box_width=1)).exponent == pytest.approx(1, abs=0.02)
 
 

@@ -39,7 +39,10 @@ class Objective:
         everyone = torch.arange(len(clean), device=clean.device)
         self._clean_lead = self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
         spread = self._clean_logits.amax(dim=1, keepdim=True) - self._clean_logits.mean(dim=1, keepdim=True)
-        self.deficit = torch.maximum(-self._clean_lead, _LEAST_DEFICIT * spread).clamp_min(TINY)
+        # In units of a clean margin that is itself rounding noise, a search would never settle.
+        self.deficit = torch.maximum(-self._clean_lead, _LEAST_DEFICIT * spread).clamp_min(
+            max(TINY, 3 * classifier.error)
+        )
         self._temperature = (_SOFTNESS * spread).clamp_min(TINY)
 
     @property
@@ -88,10 +91,13 @@ class Objective:
             return (weights * logits).sum()
 
         logits, gradient = self.gradient(region.inputs(point), rows, loss, at_origin)
-        lead, leader = self._leads(logits, rows).max(dim=1, keepdim=True)
+        leads = self._leads(logits, rows)
+        lead, leader = leads.max(dim=1, keepdim=True)
         gradient = region.pull(gradient, point) / self.deficit[rows]
         moved = self._scaled(lead - self._clean_lead[rows], rows).abs() > 1e-3
         self._seen.index_add_(0, rows, torch.cat([total(gradient.abs()) > 0, moved], dim=1).float())
+        if self.classifier.linear:  # Each class has an exact linear model, which another's lead would spoil.
+            lead = torch.where(blend > 0, lead, leads.gather(1, rival))
         return self._scaled(lead, rows), leader, gradient
 
     def gradient(

@@ -19,7 +19,7 @@ _MOST_FILES = 16
     click.argument("files", nargs=-1, type=options.FILE, metavar="[FILE...]"),
     click.option("--kind", type=click.Choice(["curves", "heatmap", "examples", "history"]),
                  help="One of the figures above.  [default: curves, or history for a model]"),
-    options.count("--sample", least=0, help="examples: the sample's index.  [default: one fooled in most subspaces]"),
+    options.count("--sample", least=0, help="examples: the sample's index.  [default: one of median difficulty]"),
     click.option("--title", metavar="TEXT", help="A title over the figure."),
     click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: from the name of -o, or png]"),
     options.count("--dpi", least=10, most=1200, default=200, show_default=True, help="Dots to the inch."),

@@ -19,7 +19,7 @@ def examples_panel(attack: Attack, sample: int | None) -> Panel:
         raise InputError("this attack holds no examples; run it again with --save-examples")
     fooled = np.isfinite(attack.distance)[..., None] if attack.distance is not None else np.asarray(attack.fooled) > 0
     if sample is None:
-        row = int((fooled.any(axis=2) & (attack.status != Status.CLEAN_ERROR)).sum(axis=1).argmax())
+        row = _typical_row(attack, fooled)
     elif sample in attack.sample:
         row = int(attack.sample.searchsorted(sample))
     else:
@@ -48,6 +48,14 @@ def examples_panel(attack: Attack, sample: int | None) -> Panel:
 
     title = f"{describe(attack)}\nsample {attack.sample[row]}, class {attack.label[row]}"
     return Panel(attack, title, 3 * min(WIDTH / len(columns), 1.6) + 0.8, draw)
+
+
+def _typical_row(attack: Attack, fooled: np.ndarray) -> int:
+    """Of the samples that the attack fooled, the one of median difficulty."""
+    cells = fooled.sum(axis=(1, 2)) * (attack.status[:, 0] != Status.CLEAN_ERROR)
+    ranked = np.lexsort((cells if attack.distance is None else -attack.distance[:, -1], cells))
+    ranked = ranked[cells[ranked] > 0]
+    return int(ranked[len(ranked) // 2]) if len(ranked) else 0
 
 
 def _show(axes: Axes, values: np.ndarray, limits: tuple[float, ...], colours: str) -> None:

@@ -26,7 +26,10 @@ Loss = Callable[[Tensor, slice], Tensor]
 
 @dataclass
 class Classifier:
-    """`tolerance` is the margin, in units of `scale`, that an example needs so as to survive another batch size."""
+    """`tolerance` is the margin, in units of `scale`, that an example needs so as to survive another batch size.
+
+    `fast` is the stand-in that steers a search, and `error` is how far its logits were from the plain model's.
+    """
 
     plain: nn.Module
     fast: nn.Module
@@ -35,6 +38,7 @@ class Classifier:
     tolerance: float = _LEAST_TOLERANCE
     batch_size: int = 256
     linear: bool = False
+    error: float = 0.0
     passes: int = 0
     queries: int = 0
 
@@ -49,7 +53,8 @@ class Classifier:
         sample_bytes = _activation_bytes(plain, probe[:2]) // len(probe[:2])
         heavy = sample_bytes >= _HEAVY_ACTIVATION_BYTES and has_fast_bfloat16(probe.device)
         bfloat16 = precision == "bfloat16" or (precision == "auto" and heavy)
-        fast: nn.Module = accelerate(plain, probe[:2], speedups(probe.device, bfloat16, compiled))[0]
+        fast: nn.Module
+        fast, error = accelerate(plain, probe[:2], speedups(probe.device, bfloat16, compiled))
         # The deciding model changes only in how its tensors lie in memory, and the margin covers what that moves.
         plain, moved = accelerate(plain, probe[:2], [channels_last])
         if probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES:
@@ -63,7 +68,7 @@ class Classifier:
         tolerance = max(_LEAST_TOLERANCE * magnitude, 4 * max(noise, moved)) / scale
         gradient = logits_and_gradient(plain, probe[:2])[1]
         linear = bool((gradient[0] - gradient[1]).abs().max() < 1e-4 * gradient.abs().max())
-        return cls(plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear)
+        return cls(plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear, error / scale)
 
     def logits(self, inputs: Tensor, exact: bool = True) -> Tensor:
         """[B, n] to [B, K]. With `exact`, this is the deciding evaluation, by the plain model in float32."""

@@ -25,7 +25,8 @@ def open_checked(stream: IO[bytes], name: str) -> h5py.File:
     with blame(f"{name} is damaged or not an HDF5 file; make it again"):
         _refuse_trailing_bytes(stream, name)
         _check_text_heaps(stream)
-        file = h5py.File(stream, "r")
+        # By name: a file opened on a Python stream crashes the interpreter if it is still open at exit.
+        file = h5py.File(stream.name, "r", locking=False)
         links: list[bytes] = []
         file.id.links.visit(links.append)
         if foreign := [link for link in links if file.id.links.get_info(link).type != h5py.h5l.TYPE_HARD]:

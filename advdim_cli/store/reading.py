@@ -27,7 +27,7 @@ def display_name(path: str) -> str:
 
 
 def open_input(path: str) -> IO[bytes]:
-    """A seekable stream on a file, or on a spooled copy of a pipe ('-' is standard input)."""
+    """A seekable, named stream on a file, or on a spooled copy of a pipe ('-' is standard input)."""
     if path == "-" and sys.stdin.isatty():
         raise InputError("standard input is a terminal; name a file or pipe one in")
     try:
@@ -36,7 +36,7 @@ def open_input(path: str) -> IO[bytes]:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     piped = path == "-" or not stream.seekable()
     if piped:
-        spool = tempfile.TemporaryFile()  # noqa: SIM115
+        spool = tempfile.NamedTemporaryFile(prefix="advdim-")  # noqa: SIM115
         shutil.copyfileobj(stream, spool)
         stream = spool
     stream.seek(0)
@@ -49,7 +49,8 @@ def open_input(path: str) -> IO[bytes]:
 def read(path: str, *expected: type[R]) -> R:
     """Read an advdim file of one of the expected kinds. Large datasets stay on disk, as Rows."""
     name = display_name(path)
-    file = open_checked(open_input(path), name)
+    with open_input(path) as stream:
+        file = open_checked(stream, name)
     with blame(_damaged(name)):
         record_type = _record_type(file, name)
         if not issubclass(record_type, expected):
