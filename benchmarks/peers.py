@@ -27,6 +27,7 @@ class Masked(torch.nn.Module):
         self.network, self.clean, self.mask = network, clean, mask
 
     def forward(self, inputs):
+        inputs = inputs.flatten(1).view_as(inputs)  # Makes the gradient contiguous again, which torchattacks needs.
         return self.network(torch.lerp(self.clean, inputs, self.mask))
 
 

@@ -54,7 +54,7 @@ class Attacker:
     def largest_batch(self) -> int:
         """What memory allows. It does not depend on how many samples there are."""
         ambient_dim, thorough = self.recipe.site.ambient_dim, self.tasks[0].thorough
-        state = 4 * ambient_dim * _VECTORS_A_SAMPLE * (1 + thorough)
+        state = 4 * ambient_dim * _VECTORS_A_SAMPLE * (1 + thorough) + 8 * self._cells
         matrices = 12 * ambient_dim * int(self.recipe.dims[-1]) * (self.recipe.family_name == "grassmannian")
         free = free_bytes(self.box[0].device)
         if free is None:
