@@ -32,6 +32,12 @@ def choose_device(text: str) -> torch.device:
     return device
 
 
+def release_free_memory() -> None:
+    """Between batches, give back the holes in the heap that the settings above would let add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 

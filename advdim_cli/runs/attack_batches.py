@@ -23,7 +23,7 @@ from advdim_cli.store.records import Status
 SECONDS_A_BATCH = 17
 """Progress is saved after each batch, so this leaves a wide margin within 30 s of lost work."""
 MAX_EXAMPLE_VALUES = 2**29
-_HOST_BYTES, _HOST_BYTES_WITH_EXAMPLES = 2**27, 2**25
+_HOST_BYTES, _HOST_BYTES_WITH_EXAMPLES = 2**27, 3 * 2**23
 _VECTORS_A_SAMPLE = 64
 _CPU_SECONDS_A_VALUE = 1e-7
 

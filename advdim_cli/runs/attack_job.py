@@ -14,7 +14,7 @@ from advdim_cli.analysis.findings import all_findings, count_dead
 from advdim_cli.errors import InputError, RunError
 from advdim_cli.geometry.norms import make_norm
 from advdim_cli.models.classifier import Classifier
-from advdim_cli.models.devices import choose_device, device_name, use_true_float32
+from advdim_cli.models.devices import choose_device, device_name, release_free_memory, use_true_float32
 from advdim_cli.reporting import log, progress
 from advdim_cli.runs import checks
 from advdim_cli.runs.attack_batches import Attacker, Pacer
@@ -143,6 +143,7 @@ def _attack_all(attacker: Attacker, samples: np.ndarray, parts: Parts | None, wo
             size = workers.from_leader(pacer.next_size(math.ceil((len(samples) - done) / workers.count)))
             start, searched, batch = time.monotonic(), tally[1], samples[done : done + size * workers.count]
             attack_round(batch)
+            release_free_memory()
             done += len(batch)
             pacer.record((tally[1] - searched) / workers.count, time.monotonic() - start)
             report(done)
