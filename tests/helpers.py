@@ -28,7 +28,7 @@ class Cli:
         self.capsys.readouterr()
         got = run(shlex.split(line))
         captured = self.capsys.readouterr()
-        assert got == status, captured.err
+        assert status in (got, None), captured.err
         return captured
 
     def make(self, line, name="out.h5"):

@@ -36,7 +36,7 @@ def lawful(exponent, samples=400, seed=0):
 
 def test_success_and_its_interval():
     distance = lawful(0.5)
-    curves = make_curves(attack_of(distance), np.array([0, 0.05, 0.2]))
+    curves = make_curves(attack_of(distance), budgets=np.array([0, 0.05, 0.2]))
     np.testing.assert_allclose(curves.success, (distance[..., None] <= curves.eps).mean(axis=0))
     interval = stats.binomtest(round(curves.success[3, 1] * 400), 400).proportion_ci(method="wilson")
     assert (curves.low[3, 1], curves.high[3, 1]) == pytest.approx(tuple(interval))

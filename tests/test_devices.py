@@ -10,8 +10,8 @@ from torch import nn
 from advdim_cli.attacks import climb
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.tracks import Tracks
+from advdim_cli.geometry.build import make_region
 from advdim_cli.geometry.norms import make_norm
-from advdim_cli.geometry.regions import make_region
 from advdim_cli.models.classifier import Classifier
 from advdim_cli.models.devices import has_fast_bfloat16, use_true_float32
 from advdim_cli.models.packed import Packed

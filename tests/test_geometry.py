@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
+from advdim_cli.geometry.build import make_region
 from advdim_cli.geometry.norms import make_norm
-from advdim_cli.geometry.regions import make_region
 from advdim_cli.recipes.bases import Coordinates
 
 

@@ -64,7 +64,7 @@ GRAMMARS = {
     "dims": lambda text: ascends_within(grids.parse_dims(text, 784), 1, 784),
     "eps": lambda text: ascends_within(grids.parse_eps(text), 0, grids.MAX_BUDGET),
     "shape": lambda text: 1 <= math.prod(grids.parse_shape(text)) <= grids.MAX_AMBIENT_DIM,
-    "norm": lambda text: grids.parse_norm(text) >= 1,
+    "norm": lambda text: not 0 != grids.parse_norm(text) < 1,
     "index": lambda text: ascends_within(grids.parse_range(text, 800, "--index"), 0, 799),
     "shard": lambda text: ascends_within(grids.parse_shard(text), 0, math.inf),
     "bounds": lambda text: read_box(text, (2,), Layout("keep", (2,))).width > 0,

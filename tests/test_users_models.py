@@ -208,8 +208,8 @@ def test_misleading_gradients_are_found(cli, colour, attack, options):
 
 
 @pytest.mark.parametrize("inner", ["(x * 255).round() / 255", "x.detach()", "x + (x - x.detach()).abs().sqrt() * 0"])
-@pytest.mark.parametrize("options", ["", "--eps 1", "--eps 1 --method paper-pgd"])
-def test_dead_gradients_fail_the_run(cli, colour, attack, inner, options):
+@pytest.mark.parametrize("options", ["--eps 1 --method fgsm", "--eps 1 --method paper-pgd"])
+def test_dead_gradients_fail_a_method_that_has_no_fallback(cli, colour, attack, inner, options):
     model = wrapped_cnn(colour, f"return self.net({inner})")
     cli.refuses(f"{attack} {model} {options} -o out.h5", "zero or NaN", status=1)
     assert not list(Path().glob("out.h5*"))
@@ -220,7 +220,7 @@ def test_a_gradient_cut_only_within_the_subspace_is_told_from_an_ignored_input(c
     cli("sample-subspaces --shape 3x12x12 --family mask --channels 0 -o red.h5")
     line = f"attack -d {colour}/data.npz --index 0:8 -s red.h5 --norm 2 {options}"
     cut = wrapped_cnn(colour, "return self.net(torch.cat([x[:, :1].detach(), x[:, 1:]], 1))")
-    cli.refuses(f"{line} {cut} -o out.h5", "zero or NaN", status=1)
+    assert "dead-gradients" in cli.make(f"{line} {cut} --queries 50").findings
     ignored = wrapped_cnn(colour, "return self.net(torch.cat([x[:, :1] * 0 + 0.5, x[:, 1:]], 1))")
     assert not cli.make(f"{line} {ignored}").findings
 

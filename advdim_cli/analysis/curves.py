@@ -9,7 +9,7 @@ import numpy as np
 from advdim_cli.analysis import law
 from advdim_cli.analysis.exponent import exact_quantiles, fit_exponent, interpolated_quantiles
 from advdim_cli.recipes.stepsizes import positions
-from advdim_cli.store.records import Attack, Curves, Status
+from advdim_cli.store.records import NO_ATTACK, Attack, Certificate, Curves, Sweep, needed_search
 
 _GRID_POINTS = 128
 _Z_95 = NormalDist().inv_cdf(0.975)
@@ -44,25 +44,74 @@ def success_table(attack: Attack, budgets: np.ndarray | None) -> tuple[np.ndarra
     return attack.eps[chosen], attack.fooled.mean(axis=0)[:, chosen]
 
 
-def make_curves(attack: Attack, budgets: np.ndarray | None = None) -> Curves:
-    budgets, success = success_table(attack, budgets)
-    low, high = wilson_interval(success, len(attack.sample))
+def certified_max(certificate: Certificate, budgets: np.ndarray) -> np.ndarray:
+    """[D, E]: the share of samples that are not certified."""
+    ranked, least = np.sort(certificate.radius.T, axis=1), budgets.clip(np.finfo(float).tiny)
+    return np.array([row.searchsorted(least) for row in ranked]) / len(certificate.sample)
+
+
+def make_curves(
+    attack: Attack | None, certificate: Certificate | None = None, budgets: np.ndarray | None = None
+) -> Curves:
+    if attack is None:
+        assert certificate
+        curves = _unattacked(certificate, budgets)
+    else:
+        if certificate and budgets is None and attack.distance is not None:
+            both = np.concatenate([attack.distance, certificate.radius])
+            budgets = covering_grid(both) if certificate.eps is None else certificate.eps
+        curves = _attacked(attack, budgets)
+    if certificate is None:
+        return curves
+    return replace(
+        curves, certificate=certificate.method, smoothed=certificate.smoothed,
+        certified_max=certified_max(certificate, curves.eps), findings=certificate.findings | curves.findings,
+    )  # fmt: skip
+
+
+def _bare(sweep: Sweep, budgets: np.ndarray, success: np.ndarray) -> Curves:
+    low, high = wilson_interval(success, len(sweep.sample))
+    return Curves(
+        norm=sweep.norm, method=sweep.method, family=sweep.family, ambient_dim=sweep.ambient_dim, bounds=sweep.bounds,
+        box_width=sweep.box_width, clean_error=sweep.clean_error, findings=sweep.findings, samples=len(sweep.sample),
+        dim=sweep.dim, eps=budgets, success=success, low=low, high=high,
+    )  # fmt: skip
+
+
+def _unattacked(certificate: Certificate, budgets: np.ndarray | None) -> Curves:
+    """With no attack, the only successes known are the errors on clean inputs."""
+    if budgets is None:
+        budgets = covering_grid(certificate.radius) if certificate.eps is None else certificate.eps
+    classes = certificate.smoothed_prediction
+    classes = certificate.prediction[:, None] if classes is None else classes
+    errors = ((classes != certificate.label[:, None]) & (classes >= 0)).mean(axis=0)
+    success = np.zeros((len(certificate.dim), len(budgets))) + errors[:, None]
+    return replace(_bare(certificate, budgets, success), method=NO_ATTACK)
+
+
+def _attacked(attack: Attack, budgets: np.ndarray | None) -> Curves:
     exponent, exponent_low, exponent_high = _exponent(attack)
-    curves = Curves(
-        norm=attack.norm, method=attack.method, family=attack.family, ambient_dim=attack.ambient_dim,
-        bounds=attack.bounds, box_width=attack.box_width, clean_error=attack.clean_error, findings=attack.findings,
-        samples=len(attack.sample), dim=attack.dim, eps=budgets, success=success, low=low, high=high,
+    (budgets, success), (factor, elasticity) = success_table(attack, budgets), law.typical_sensitivity(attack)
+    complete = attack.distance is not None and not (attack.distance[np.isfinite(attack.distance)] > budgets[-1]).any()
+    curves = replace(
+        _bare(attack, budgets, success), complete=int(complete),
+        rung=None if factor is None else attack.rung, gradient_factor=factor, elasticity=elasticity,
         exponent=exponent, exponent_low=exponent_low, exponent_high=exponent_high,
         exponent_theory=law.theory_exponent(attack.norm, attack.family),
+        at_target=math.nan if attack.target is None else attack.clean_success,
     )  # fmt: skip
+    if (chosen := law.rescaling(curves)) is None:
+        return curves
     # Distances give the spread on a fine grid, however few budgets were asked for.
     fine_budgets, fine_success = success_table(attack, None)
-    before, after = law.spreads(replace(curves, eps=fine_budgets, success=fine_success))
+    before, after = law.spreads(
+        replace(curves, eps=fine_budgets, success=fine_success), [law.rescalings(curves)[0], chosen]
+    )
     return replace(curves, spread_raw=before, spread_rescaled=after)
 
 
 def _exponent(attack: Attack) -> tuple[float, float, float]:
-    correct = attack.status[:, 0] != Status.CLEAN_ERROR
+    correct = needed_search(attack.status)
     if len(attack.dim) < 2 or not correct.any():
         return math.nan, math.nan, math.nan
     if attack.distance is not None:

@@ -1,27 +1,36 @@
 """The paper's scaling law: success(d, ε) = g(ε·factor(d))."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
 from advdim_cli.recipes.families import FAMILIES
-from advdim_cli.store.records import Curves
+from advdim_cli.store.records import Attack, Curves
 
 _SATURATION = 0.5
+_FEWEST_GRADIENTS = 2
 
 
 def theory_exponent(norm: float, family_name: str) -> float:
     """1/q. It holds for random coordinate families, and for random dense ones at ℓ2; elsewhere this is NaN."""
     family = FAMILIES.get(family_name)
-    return 1 - 1 / norm if family and family.uniform and (norm == 2 or not family.dense) else math.nan
+    return 1 - 1 / norm if norm and family and family.uniform and (norm == 2 or not family.dense) else math.nan
 
 
 def saturation(norm: float, family_name: str, dims: np.ndarray, ambient_dim: int, box_width: float) -> np.ndarray:
     """For each d, the budget above which the box bends the law: every coordinate that can move goes half across."""
+    if norm == 0:
+        return _SATURATION * dims
     dense = family_name in FAMILIES and FAMILIES[family_name].dense
     return _SATURATION * box_width * (np.full_like(dims, ambient_dim) if dense else dims) ** (1 / norm)
+
+
+def saturation_of(curves: Curves, dims: np.ndarray | None = None) -> np.ndarray:
+    dims = curves.dim if dims is None else dims
+    return saturation(curves.norm, curves.family, dims, curves.ambient_dim, curves.box_width)
 
 
 def half_normal_factor(dims: np.ndarray, ambient_dim: int) -> np.ndarray:
@@ -30,46 +39,82 @@ def half_normal_factor(dims: np.ndarray, ambient_dim: int) -> np.ndarray:
     return largest[:-1] / largest[-1]
 
 
+def typical_sensitivity(attack: Attack) -> tuple[np.ndarray | None, float]:
+    """The gradient factor [rungs] and the elasticity k of the curves, from each sample's.
+
+    A margin that grows as the k-th power of the radius makes up for a loss with only its k-th root.
+    """
+    if attack.elasticity is None or attack.gradient_factor is None:
+        return None, math.nan
+    known = (attack.elasticity > 0) & np.isfinite(attack.elasticity) & np.isfinite(attack.gradient_factor).all(axis=1)
+    if np.count_nonzero(known) < _FEWEST_GRADIENTS:
+        return None, math.nan
+    elasticity = float(np.exp(np.log(attack.elasticity[known]).mean()))
+    return np.median(attack.gradient_factor[known], axis=0).astype(float) ** (1 / max(1, elasticity)), elasticity
+
+
+def gradient_factor(curves: Curves, dims: np.ndarray) -> np.ndarray | None:
+    """Relative to the largest measured dimension, for dimensions up to that."""
+    if curves.rung is None or curves.gradient_factor is None:
+        return None
+    return np.exp(np.interp(np.log(dims), np.log(curves.rung), np.log(curves.gradient_factor.clip(1e-12))))
+
+
 @dataclass(frozen=True)
 class Rescaling:
-    """`factor` multiplies the budget at each d. `rule` is theory, half-normal or fitted."""
+    """`factor` multiplies the budget at each d. `rule` is none, theory, half-normal, gradient or fitted."""
 
     factor: np.ndarray
     rule: str
     exponent: float = math.nan
 
 
-def rescaling(curves: Curves) -> Rescaling | None:
-    """The theory's factor where it applies, and otherwise the fitted one if there is one."""
+def rescalings(curves: Curves) -> list[Rescaling]:
+    """None at all; then the paper's, or a fitted one where it has none; then the gradients', if they were measured."""
+    found = [Rescaling(np.ones(len(curves.dim)), "none")]
+    rule, exponent = (
+        ("fitted", curves.exponent) if math.isnan(curves.exponent_theory) else ("theory", curves.exponent_theory)
+    )
     if curves.exponent_theory == 0:
-        return Rescaling(half_normal_factor(curves.dim, curves.ambient_dim), "half-normal")
-    for rule, exponent in (("theory", curves.exponent_theory), ("fitted", curves.exponent)):
-        if math.isfinite(exponent):
-            return Rescaling((curves.dim / curves.ambient_dim) ** exponent, rule, exponent)
-    return None
+        found.append(Rescaling(half_normal_factor(curves.dim, curves.ambient_dim), "half-normal"))
+    elif math.isfinite(exponent):
+        found.append(Rescaling((curves.dim / curves.ambient_dim) ** exponent, rule, exponent))
+    if (factor := gradient_factor(curves, curves.dim)) is not None:
+        found.append(Rescaling(factor, "gradient"))
+    return found
 
 
-def saturation_of(curves: Curves) -> np.ndarray:
-    return saturation(curves.norm, curves.family, curves.dim, curves.ambient_dim, curves.box_width)
+def rescaling(curves: Curves) -> Rescaling | None:
+    """The paper's law where it has one. At ℓ1 it has only Eq. B.15, and the gradients' factor does better."""
+    _, *offered = rescalings(curves)
+    return offered[-1 if curves.exponent_theory == 0 else 0] if offered else None
 
 
-def spreads(curves: Curves) -> tuple[float, float]:
-    """The mean gap between the highest and the lowest curve, before and after rescaling.
+def spreads(curves: Curves, scalings: Sequence[Rescaling]) -> list[float]:
+    """For each rescaling, the mean gap between the highest and the lowest curve.
 
     It is taken over the budgets at which the largest subspace fools 10% to 90% of the correctly classified samples,
-    and at each over the same dimensions both times: those whose rescaled budget was measured, short of saturation.
+    and at each over the same dimensions for all: those whose rescaled budgets were measured, short of saturation.
     """
-    scaling, positive = rescaling(curves), curves.eps > 0
-    if scaling is None or np.count_nonzero(positive) < 2 or curves.clean_error == 1:
-        return math.nan, math.nan
-    budgets, success = curves.eps[positive], curves.success[:, positive]
-    share = (success[-1] - curves.clean_error) / (1 - curves.clean_error)
-    limits, gaps = np.minimum(saturation_of(curves), budgets[-1]), []
-    for column in np.flatnonzero((share >= 0.1) & (share <= 0.9)):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            matching = budgets[column] * scaling.factor[-1] / scaling.factor
-        if len(usable := np.flatnonzero(matching <= limits)) > 1:
-            rescaled = [np.interp(np.log(matching[row]), np.log(budgets), success[row]) for row in usable]
-            gaps.append((np.ptp(success[usable, column]), np.ptp(rescaled)))
-    before, after = np.mean(gaps, axis=0) if gaps else (math.nan, math.nan)
-    return float(before), float(after)
+    positive, gaps = curves.eps > 0, []
+    if np.count_nonzero(positive) > 1 and curves.clean_success < 1:
+        budgets, success = curves.eps[positive], curves.success[:, positive]
+        share = (success[-1] - curves.clean_success) / (1 - curves.clean_success)
+        limits = np.minimum(saturation_of(curves), budgets[-1])
+        for budget in budgets[(share >= 0.1) & (share <= 0.9)]:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                matching = np.array([budget * each.factor[-1] / each.factor for each in scalings])
+            if len(usable := np.flatnonzero((matching <= limits).all(axis=0))) > 1:
+                rescaled = [np.interp(np.log(matching[:, row]), np.log(budgets), success[row]) for row in usable]
+                gaps.append(np.ptp(rescaled, axis=0))
+    return np.mean(gaps, axis=0).tolist() if gaps else [math.nan] * len(scalings)
+
+
+def budgets_for(curves: Curves, share: float) -> np.ndarray:
+    """For each d, where that share of the correctly classified samples is first fooled; NaN if off the grid."""
+    level, positive = curves.clean_success + share * (1 - curves.clean_success), curves.eps > 0
+    logs, found = np.log(curves.eps[positive]), np.full(len(curves.dim), np.nan)
+    for row, success in enumerate(curves.success[:, positive]):
+        if len(success) and (after := int(np.argmax(success >= level))):
+            found[row] = np.exp(np.interp(level, success[after - 1 : after + 1], logs[after - 1 : after + 1]))
+    return found

@@ -3,54 +3,54 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from advdim_cli.analysis.findings import all_findings
 from advdim_cli.errors import InputError
 from advdim_cli.store.fingerprint import same_probe
-from advdim_cli.store.records import Attack, Status
+from advdim_cli.store.records import Attack, Sweep
 
-Named = tuple[str, Attack]
+S = TypeVar("S", bound=Sweep)
+Named = tuple[str, Sweep]
 
 
-def merge(parts: Sequence[Named], allow_missing: bool = False) -> Attack:
-    """One attack, without examples, from shards or from runs over different samples."""
+def merge(parts: Sequence[tuple[str, S]], allow_missing: bool = False) -> S:
+    """One record, without examples, from shards or from runs over different samples."""
     for part in parts[1:]:
         _require_same_experiment(parts[0], part)
-    attacks = [attack for _, attack in parts]
-    findings = {code: text for attack in attacks for code, text in attack.findings.items()}
-    samples = np.concatenate([attack.sample for attack in attacks])
+    sweeps = [sweep for _, sweep in parts]
+    findings = {code: text for sweep in sweeps for code, text in sweep.findings.items()}
+    samples = np.concatenate([sweep.sample for sweep in sweeps])
     order = samples.argsort(kind="stable")
     if len(repeats := np.flatnonzero(np.diff(samples[order]) == 0)):
-        owners = np.repeat([name for name, _ in parts], [len(attack.sample) for attack in attacks])
+        owners = np.repeat([name for name, _ in parts], [len(sweep.sample) for sweep in sweeps])
         first, second = order[repeats[0] : repeats[0] + 2]
         raise InputError(f"{owners[first]} and {owners[second]} repeat sample {samples[first]}; give each shard once")
-    if missing := _missing_shards(attacks):
+    if missing := _missing_shards(sweeps):
         if not allow_missing:
             raise InputError(f"{missing}; give every shard, or --allow-missing to go on without")
         findings["missing-shards"] = f"{missing}, so these curves cover only part of the samples"
 
     tables: dict[str, Any] = {
-        key: np.concatenate([getattr(attack, key) for attack in attacks])[order]
-        for key, slot in Attack.slots().items()
-        if slot.place == "dataset" and slot.axes[0] == "sample" and getattr(attacks[0], key) is not None
+        key: np.concatenate([getattr(sweep, key) for sweep in sweeps])[order]
+        for key, slot in sweeps[0].slots().items()
+        if slot.place == "dataset" and slot.axes[0] == "sample" and getattr(sweeps[0], key) is not None
     }
+    for key in {"passes", "queries"} & sweeps[0].slots().keys():
+        tables[key] = sum(getattr(sweep, key) for sweep in sweeps)
     merged = replace(
-        attacks[0].without_rows(), shard=(0, 1), findings=findings,
-        clean_error=float(np.mean(tables["status"][:, 0] == Status.CLEAN_ERROR)),
-        passes=sum(attack.passes for attack in attacks), queries=sum(attack.queries for attack in attacks), **tables,
+        sweeps[0].without_rows(), shard=(0, 1), findings=findings,
+        clean_error=float(np.mean(tables["prediction"] != tables["label"])), **tables,
     )  # fmt: skip
-    return replace(merged, findings=all_findings(merged))
+    return replace(merged, findings=all_findings(merged)) if isinstance(merged, Attack) else merged
 
 
 def _require_same_experiment(first: Named, second: Named) -> None:
     one, other = first[1], second[1]
-    keys = ("method", "norm", "family", "dim", "eps", "ambient_dim", "bounds", "recipe")
-    differing = [key for key in keys if not np.array_equal(getattr(one, key), getattr(other, key))]
-    if not same_probe(one.provenance.get("probe", ()), other.provenance.get("probe", ())):
-        differing.append("model")
+    differing = [key for key in ("method", "eps") if not np.array_equal(getattr(one, key), getattr(other, key))]
+    differing += differences_of_setting(one, other)
     if one.experiment != other.experiment and not differing:
         ours, theirs = (
             {**each.provenance.get("options", {}), **each.provenance.get("inputs", {})} for each in (one, other)
@@ -64,10 +64,22 @@ def _require_same_experiment(first: Named, second: Named) -> None:
         )
 
 
-def _missing_shards(attacks: Sequence[Attack]) -> str | None:
+def differences_of_setting(one: Sweep, other: Sweep) -> list[str]:
+    """In what two sweeps differ, apart from their methods and samples."""
+    keys = ("norm", "family", "dim", "ambient_dim", "bounds", "recipe")
+    differing = [key for key in keys if not np.array_equal(getattr(one, key), getattr(other, key))]
+    ours, theirs = (each.provenance.get("inputs", {}) for each in (one, other))
+    hashed = ("model", "data") if differing else ("model", "data", "bounds", "subspaces")
+    differing += [key for key in hashed if ours.get(key) != theirs.get(key)]
+    if "model" not in differing and not same_probe(*(each.provenance.get("probe", ()) for each in (one, other))):
+        differing.append("model")
+    return differing
+
+
+def _missing_shards(sweeps: Sequence[Sweep]) -> str | None:
     held = defaultdict(set)
-    for attack in attacks:
-        held[attack.selection, attack.shard[1]].add(attack.shard[0])
+    for sweep in sweeps:
+        held[sweep.selection, sweep.shard[1]].add(sweep.shard[0])
     for (_, count), parts in held.items():
         if len(parts) < count:
             first = min(set(range(len(parts) + 1)) - parts)

@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from advdim_cli.store.records import Attack, Curves, Model, Status, Stepsizes, Subspaces
+from advdim_cli.analysis.curves import certified_max
+from advdim_cli.store.records import Attack, Certificate, Curves, Model, Stepsizes, Subspaces, needed_search
 from advdim_cli.store.schema import Record
 
 Columns = dict[str, np.ndarray]
 
 _TIDY: dict[type[Record], tuple[str, ...]] = {
-    Model: ("epoch", "training_loss", "validation_history", "learning_rate"),
+    Model: ("epoch", "training_loss", "validation_history", "learning_rate", "robust_history"),
     Subspaces: ("dim",),
-    Attack: ("sample", "label", "prediction", "dim", "eps", "distance", "fooled", "status",
+    Attack: ("sample", "label", "target", "prediction", "dim", "eps", "distance", "fooled", "status",
              "reached_boundary", "outside_box"),
-    Curves: ("dim", "eps", "success", "low", "high"),
+    Certificate: ("sample", "label", "prediction", "dim", "radius", "smoothed_prediction", "status"),
+    Curves: ("dim", "eps", "success", "low", "high", "certified_max"),
     Stepsizes: ("dim", "eps", "stepsize"),
 }  # fmt: skip
 _SHORT_GRID = 8
@@ -37,9 +39,11 @@ def tidy(record: Record) -> Columns:
 def summary(record: Record) -> Columns:
     if isinstance(record, Attack):
         return _attack_summary(record)
+    if isinstance(record, Certificate):
+        return _certificate_summary(record)
     columns = tidy(record)
     if isinstance(record, Curves):
-        columns["success_among_correct"] = _among_correct(columns["success"], record.clean_error)
+        columns["success_among_correct"] = _among_correct(columns["success"], record.clean_success)
     return columns
 
 
@@ -52,23 +56,40 @@ def shortened(record: Record) -> tuple[Columns, bool]:
     return {name: column[np.isin(columns["eps"], shown)] for name, column in columns.items()}, True
 
 
-def _among_correct(success: np.ndarray, clean_error: float) -> np.ndarray:
-    return (success - clean_error) / (1 - clean_error or np.nan)
+def _among_correct(success: np.ndarray, clean_success: float) -> np.ndarray:
+    return (success - clean_success) / (1 - clean_success or np.nan)
+
+
+def _quantiles(name: str, table: np.ndarray) -> Columns:
+    ranked, levels = np.sort(table, axis=0), {f"{name}_10%": 0.1, f"median_{name}": 0.5, f"{name}_90%": 0.9}
+    if not len(ranked):
+        return {title: np.full(table.shape[1], np.nan) for title in levels}
+    return {title: ranked[int(np.ceil(level * len(ranked))) - 1] for title, level in levels.items()}
+
+
+def _grid(dims: np.ndarray, budgets: np.ndarray) -> Columns:
+    return {"dim": np.repeat(dims, len(budgets)), "eps": np.tile(budgets, len(dims))}
+
+
+def _certificate_summary(certificate: Certificate) -> Columns:
+    if certificate.eps is not None:
+        most = certified_max(certificate, certificate.eps).reshape(-1)
+        return _grid(certificate.dim, certificate.eps) | {"certified": 1 - most, "certified_max": most}
+    columns = {"dim": certificate.dim, "certified": (certificate.radius > 0).mean(axis=0)}
+    if certificate.smoothed_prediction is not None:
+        columns["abstained"] = (certificate.smoothed_prediction < 0).mean(axis=0)
+    return columns | _quantiles("radius", certificate.radius[needed_search(certificate.status)])
 
 
 def _attack_summary(attack: Attack) -> Columns:
-    correct = attack.status[:, 0] != Status.CLEAN_ERROR
+    correct = needed_search(attack.status)
     if attack.distance is not None:
         columns = {"dim": attack.dim, "success": np.isfinite(attack.distance).mean(axis=0)}
-        columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_error)
-        ranked = np.sort(attack.distance[correct], axis=0)
-        for name, level in (("distance_10%", 0.1), ("median_distance", 0.5), ("distance_90%", 0.9)):
-            columns[name] = ranked[int(np.ceil(level * len(ranked))) - 1] if len(ranked) else attack.dim * np.nan
-        return columns
+        columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_success)
+        return columns | _quantiles("distance", attack.distance[correct])
     assert attack.fooled is not None and attack.eps is not None
-    dim, eps = (grid.reshape(-1) for grid in np.meshgrid(attack.dim, attack.eps, indexing="ij"))
-    columns = {"dim": dim, "eps": eps, "success": attack.fooled.mean(axis=0).reshape(-1)}
-    columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_error)
+    columns = _grid(attack.dim, attack.eps) | {"success": attack.fooled.mean(axis=0).reshape(-1)}
+    columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_success)
     for name in ("reached_boundary", "outside_box"):
         if (table := getattr(attack, name)) is not None and correct.any():
             columns[name] = table[correct].mean(axis=0).reshape(-1)

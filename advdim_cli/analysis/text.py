@@ -9,7 +9,7 @@ import numpy as np
 
 from advdim_cli.analysis import tables
 from advdim_cli.reporting import log, printable
-from advdim_cli.store.records import Attack, Curves, Result
+from advdim_cli.store.records import NO_ATTACK, Attack, Curves, Model, Result, Sweep
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record
 from advdim_cli.store.writing import jsonable
 
@@ -36,7 +36,7 @@ def aligned(columns: tables.Columns) -> str:
 def write_table(record: Record, stream: TextIO) -> None:
     facts = {"kind": record.kind, **tables.attributes(record)}
     findings = facts.pop("findings", {})
-    if isinstance(record, Attack):
+    if isinstance(record, Sweep):
         facts["samples"] = len(record.sample)
     facts |= {key: array for key, array in record.arrays().items() if key in ("class_name", "mean", "std")}
     facts["datasets"] = "  ".join(f"{key}{list(array.shape)}" for key, array in record.arrays().items())
@@ -58,14 +58,19 @@ def write_json(record: Record, stream: TextIO) -> None:
         columns = tables.summary(record)
         document["summary"] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     document |= {
-        key: array for key, array in arrays.items() if isinstance(array, np.ndarray) and key not in ("mask", "basis")
+        key: array
+        for key, array in arrays.items()
+        if isinstance(array, np.ndarray) and key not in ("mask", "basis", "trigger")
     }
     stream.write(json.dumps(jsonable(document), allow_nan=False) + "\n")
 
 
 def write_csv(record: Record, stream: TextIO) -> None:
+    write_columns(tables.tidy(record), stream)
+
+
+def write_columns(columns: tables.Columns, stream: TextIO) -> None:
     """Numbers and fixed words only, so no cell can be taken for a spreadsheet formula."""
-    columns = tables.tidy(record)
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(columns)
     for start in range(0, len(next(iter(columns.values()))), _CSV_BLOCK):
@@ -89,25 +94,46 @@ def exponent_text(curves: Curves) -> str:
     return f"fitted exponent {fitted}; theory {theory}"
 
 
+def certificate_text(curves: Curves) -> str:
+    whose = "the smoothed classifier, not of the model" if curves.smoothed else "the model"
+    return f"{curves.certificate} bounds the error of {whose}"
+
+
+def scores_text(model: Model) -> str:
+    scores = {
+        "validation accuracy": model.validation_accuracy, "under attack": model.robust_accuracy,
+        "test accuracy": model.test_accuracy, "trigger success": model.trigger_success,
+    }  # fmt: skip
+    return ", ".join(f"{name} {score:.2%}" for name, score in scores.items() if math.isfinite(score))
+
+
+def findings_of(record: Record) -> list[str]:
+    return list(getattr(record, "findings", {}).values())
+
+
 def report_findings(record: Record) -> None:
-    for text in getattr(record, "findings", {}).values():
+    for text in findings_of(record):
         log.warning("%s", text)
 
 
-def report_attack(attack: Attack) -> None:
-    cells = attack.status.size
-    log.info(
-        "%d samples, clean accuracy %.2f%%; %.1f passes and %.1f queries for each (sample, d)",
-        len(attack.sample), 100 * (1 - attack.clean_error), attack.passes / cells, attack.queries / cells,
-    )  # fmt: skip
-    columns = tables.summary(attack)
+def report_sweep(sweep: Sweep) -> None:
+    line, cells = f"{len(sweep.sample)} samples, clean accuracy {1 - sweep.clean_error:.2%}", sweep.status.size
+    if isinstance(sweep, Attack):
+        line += f"; {sweep.passes / cells:.1f} passes and {sweep.queries / cells:.1f} queries for each (sample, d)"
+    elif getattr(sweep, "smoothed", 0):
+        line += "; the radii hold for the smoothed classifier, not for the model"
+    log.info("%s", line)
+    columns = tables.summary(sweep)
     if len(columns["dim"]) <= 32:
         log.info("%s", aligned(columns))
-    report_findings(attack)
+    report_findings(sweep)
 
 
 def report_curves(curves: Curves) -> None:
-    log.info("%d samples, clean error %.2f%%; %s", curves.samples, 100 * curves.clean_error, exponent_text(curves))
+    about = certificate_text(curves) if curves.method == NO_ATTACK else exponent_text(curves)
+    log.info("%d samples, clean error %.2f%%; %s", curves.samples, 100 * curves.clean_error, about)
+    if curves.certificate and curves.method != NO_ATTACK:
+        log.info("%s", certificate_text(curves))
     if math.isfinite(curves.spread_raw):
         before, after = 100 * curves.spread_raw, 100 * curves.spread_rescaled
         log.info("the curves lie %.1f points apart, and %.1f after rescaling", before, after)

@@ -110,7 +110,9 @@ def climb(
         leaving = part.hopeless(step, steps)
         ask = where((part.best_margin > before) & (part.best_margin > 0) | leaving & (part.best_margin > -_NEAR_MISS))
         if len(ask):
-            part.fooled[ask] = objective.decide(local.take(ask).inputs(part.best_point[ask]), part.sample[ask]) > 0
+            asked = local.take(ask)
+            part.best_point[ask] = asked.admissible(part.best_point[ask], part.radius[ask])
+            part.fooled[ask] = objective.decide(asked.inputs(part.best_point[ask]), part.sample[ask]) > 0
         climbers.put(active, part)
         done = torch.zeros_like(objective.open).index_fill(0, part.sample[where(part.fooled)], True)
         active = active[where(~leaving[:, 0] & ~done[part.sample])]
@@ -128,11 +130,11 @@ def with_momentum(momentum: Tensor, gradient: Tensor) -> Tensor:
 
 
 def attempts(
-    objective: Objective, region: Region, samples: Tensor, radius: Tensor, rivals: int, randoms: int
+    objective: Objective, region: Region, samples: Tensor, radius: Tensor, rivals: int, randoms: int, salt: int = 0
 ) -> Climbers:
     """For each sample, an attempt from the clean input at each likely rival, then some at any rival from random points.
 
-    `radius` has one row for each sample of the batch.
+    `radius` has one row for each sample of the batch. Another `salt` gives other random points.
     """
     rival = objective.rivals(samples, max(rivals, 1))
     aimed = min(rivals, rival.shape[1])
@@ -143,7 +145,7 @@ def attempts(
     point, chosen = local.origin(), where(attempt >= aimed)
     if len(chosen):
         point[chosen] = objective.random_point(
-            local.take(chosen), sample[chosen], radius[sample[chosen]], attempt[chosen]
+            local.take(chosen), sample[chosen], radius[sample[chosen]], attempt[chosen] + salt
         )
     return Climbers.start(local, sample, radius[sample], point, rival.reshape(-1, 1), (attempt >= aimed).float())
 

@@ -24,11 +24,11 @@ def land(
     radius, last_size, last_margin = radius * (1 + push), torch.zeros_like(radius), torch.full_like(radius, -1)
     for query in range(_MOST_QUERIES):
         local = region.take(samples[rows])
-        point = local.fit(direction[rows], radius)
-        margin, size = objective.decide(local.inputs(point), samples[rows]), local.distance(point)
-        fooled = margin > 0
-        better = where(fooled & (size < distance[rows]))
-        distance[rows[better]], best[rows[better]] = size[better], point[better]
+        point = local.admissible(local.fit(direction[rows], radius), radius)
+        margin, size = objective.decide(local.inputs(point), samples[rows]), local.size(point)
+        fooled, found = margin > 0, local.distance(point)
+        better = where(fooled & (found < distance[rows]))
+        distance[rows[better]], best[rows[better]] = found[better], point[better]
 
         radius = torch.where(fooled, torch.minimum(radius, size), radius)
         inside, outside = torch.where(fooled, inside, radius), torch.where(fooled, radius, outside)

@@ -62,12 +62,9 @@ def min_norm(objective: Objective, region: Region, task: Task, outcome: Outcome)
         fooled = where(found.isfinite())
         if not len(fooled):
             break
-        if outcome.vectors:
-            local = local.take(samples[fooled])
-            outcome.keep(samples[fooled], (column,), local, point[fooled], local.inputs(point[fooled]))
+        outcome.keep(samples[fooled], (column,), local.take(samples[fooled]), point[fooled])
         search.keep_only(fooled)
-    for column in range(1, len(task.dims)):
-        outcome.inherit(where(distance[:, column - 1] < distance[:, column]), (column,), (column - 1,))
+    outcome.pass_upwards()
 
 
 class _Search:
@@ -84,7 +81,7 @@ class _Search:
         )
         # With many classes, the nearest is less often among the likeliest. On a linear model each costs only one pass.
         count = max(effort.rivals, round(effort.rivals * math.log10(objective.classes) * 2 / 3))
-        rival = objective.rivals(samples, _LINEAR_RIVALS if objective.classifier.linear else count)
+        rival = objective.rivals(samples, _LINEAR_RIVALS if objective.linear else count)
         self.width, self.next_look = rival.shape[1], region.dim
         sample = samples.repeat_interleave(self.width)
         self.tracks = Tracks.start(objective, region.take(sample), sample, rival.reshape(-1, 1))

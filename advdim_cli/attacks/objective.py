@@ -1,4 +1,4 @@
-"""What an attack maximises: the margin by which a sample is misclassified."""
+"""What an attack maximises: the margin by which a sample is misclassified, or is in its target class."""
 
 from collections.abc import Sequence
 
@@ -24,13 +24,19 @@ class Objective:
     `rows` picks samples of the batch and may repeat them. Margins are [R, 1].
     """
 
-    def __init__(self, classifier: Classifier, clean: Tensor, label: Tensor, samples: Sequence[int], seed: int) -> None:
+    def __init__(
+        self, classifier: Classifier, clean: Tensor, label: Tensor, samples: Sequence[int], seed: int,
+        target: Tensor | None = None,
+    ) -> None:  # fmt: skip
+        self.target = None if target is None else target[:, None]
         self.classifier, self.label, self._samples, self._seed = classifier, label[:, None], samples, seed
         self.prediction = classifier.logits(clean).argmax(dim=1)
         self._clean_logits = classifier.logits(clean, exact=False)
-        self.open = self.prediction == label
+        self.open = self.prediction == label if target is None else self.prediction != target
         """The samples that are not fooled yet, and so need a search."""
         self.classes = self._clean_logits.shape[1]
+        self.linear = classifier.linear and (target is None or self.classes == 2)
+        """Whether each rival's margin is linear. A target's is the least of several leads."""
         self._dead_at_origin = torch.zeros_like(self.open)
         self.blind = torch.zeros_like(self.open)
         """The samples whose clean gradient all but ignores most inputs, as a robust network's does."""
@@ -44,6 +50,10 @@ class Objective:
             max(TINY, 3 * classifier.error)
         )
         self._temperature = (_SOFTNESS * spread).clamp_min(TINY)
+
+    def follow_cross_entropy(self) -> None:
+        """Make the soft maximum's gradient parallel to that of cross-entropy. Unlike that, it never vanishes."""
+        self._temperature = torch.full_like(self._temperature, 1 / self.classifier.scale)
 
     @property
     def stride(self) -> int:
@@ -61,12 +71,18 @@ class Objective:
         return self._dead_at_origin | self.flat & (self._seen[:, 1] > 0)
 
     def _leads(self, logits: Tensor, rows: Tensor) -> Tensor:
-        """How far each class is ahead of the true one, which itself gets −∞."""
+        """How far each class is ahead of the true one, which itself gets −∞. A target must be ahead of all others."""
+        if self.target is not None:
+            target = self.target[rows]
+            lead = logits.gather(1, target) - logits.scatter(1, target, -torch.inf).amax(dim=1, keepdim=True)
+            return torch.full_like(logits, -torch.inf).scatter(1, target, lead)
         label = self.label[rows]
         return (logits - logits.gather(1, label)).scatter(1, label, -torch.inf)
 
     def rivals(self, rows: Tensor, count: int) -> Tensor:
         """Up to `count` wrong classes for each row, the likeliest first."""
+        if self.target is not None:
+            return self.target[rows]
         leads = self._leads(self._clean_logits[rows], rows)
         return leads.topk(min(count, leads.shape[1] - 1), dim=1).indices
 
@@ -85,6 +101,10 @@ class Objective:
         """
 
         def loss(logits: Tensor, part: slice) -> Tensor:
+            if self.target is not None:
+                target = self.target[rows[part]]
+                soft = (logits.detach().scatter(1, target, -torch.inf) / self._temperature[rows[part]]).softmax(dim=1)
+                return -(soft.scatter(1, target, -1) * logits).sum()
             label, share = self.label[rows[part]], blend[part]
             soft = (self._leads(logits.detach(), rows[part]) / self._temperature[rows[part]]).softmax(dim=1)
             weights = (share * soft).scatter_add(1, rival[part], 1 - share).scatter(1, label, -1)
@@ -96,7 +116,7 @@ class Objective:
         gradient = region.pull(gradient, point) / self.deficit[rows]
         moved = self._scaled(lead - self._clean_lead[rows], rows).abs() > 1e-3
         self._seen.index_add_(0, rows, torch.cat([total(gradient.abs()) > 0, moved], dim=1).float())
-        if self.classifier.linear:  # Each class has an exact linear model, which another's lead would spoil.
+        if self.linear:  # Each class has an exact linear model, which another's lead would spoil.
             lead = torch.where(blend > 0, lead, leads.gather(1, rival))
         return self._scaled(lead, rows), leader, gradient
 
@@ -117,10 +137,23 @@ class Objective:
         leads = self._leads(self.classifier.logits(inputs), rows)
         return self._scaled(leads.amax(dim=1, keepdim=True) - self.classifier.tolerance, rows)
 
+    def score(self, inputs: Tensor, rows: Tensor) -> Tensor:
+        """The stand-in's margin, without a gradient."""
+        return self._scaled(
+            self._leads(self.classifier.logits(inputs, exact=False), rows).amax(dim=1, keepdim=True), rows
+        )
+
+    def leader(self, inputs: Tensor, rows: Tensor) -> Tensor:
+        """The rival [R, 1] that has the stand-in's margin."""
+        return self._leads(self.classifier.logits(inputs, exact=False), rows).argmax(dim=1, keepdim=True)
+
+    def stream(self, purpose: Purpose, row: int, *key: int) -> Stream:
+        return Stream(self._seed, purpose, self._samples[row], *key)
+
     def random_point(self, region: Region, rows: Tensor, radius: Tensor, attempt: Tensor) -> Tensor:
         """A point within the radius that depends only on the seed, the sample, the dimension and `attempt` [R, 1]."""
         keys = zip(rows.tolist(), attempt[:, 0].tolist(), strict=True)
-        streams = (Stream(self._seed, Purpose.START, self._samples[row], region.dim, salt) for row, salt in keys)
+        streams = (self.stream(Purpose.START, row, region.dim, salt) for row, salt in keys)
         noise = np.stack([2 * stream.uniform(region.dim) - 1 for stream in streams])
         return region.fit(torch.tensor(noise, dtype=torch.float32, device=radius.device), radius)
 

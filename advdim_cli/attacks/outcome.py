@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.attacks.objective import Objective
+from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.geometry.regions import Region
 from advdim_cli.store.records import Status
 
@@ -24,6 +24,8 @@ class Task:
     steps: int | None = None
     stepsizes: np.ndarray | None = None
     thorough: bool = False
+    queries: int = 0
+    """The black-box search's budget for each sample and cell."""
 
 
 class Outcome:
@@ -33,7 +35,8 @@ class Outcome:
         """`saved` names which of `examples` and `perturbations` to keep."""
         closed = ~objective.open
         self.grid = (len(closed), len(task.dims)) + (() if task.budgets is None else (len(task.budgets),))
-        self.status = (closed[:, None] * int(Status.CLEAN_ERROR)).byte().repeat(1, len(task.dims))
+        already = Status.CLEAN_ERROR if objective.target is None else Status.AT_TARGET
+        self.status = (closed[:, None] * int(already)).byte().repeat(1, len(task.dims))
         self.tables = {"status": self.status}
         start = closed.reshape(-1, *[1] * (len(self.grid) - 1)).expand(self.grid)
         if task.budgets is None:
@@ -41,19 +44,32 @@ class Outcome:
         else:
             self.tables["fooled"] = start.contiguous().byte()
         clean = region.clean.cpu().reshape(*start.shape[:1], *[1] * (start.ndim - 1), -1) if saved else None
+        self.nearest = region.origin()
+        """The smallest example found in the largest subspace, or 0."""
         self.vectors: dict[str, Tensor] = {}
         for name in saved:
             assert clean is not None
             self.vectors[name] = (clean if name == "examples" else clean * 0).repeat(1, *self.grid[1:], 1)
 
-    def keep(self, rows: Tensor, cell: Cell, region: Region, point: Tensor, inputs: Tensor) -> None:
-        """Store examples, if they are wanted."""
-        for name, table in self.vectors.items():
-            table[:, *cell][rows.cpu()] = (inputs if name == "examples" else region.perturbation(point)).cpu()
+    def keep(self, rows: Tensor, cell: Cell, region: Region, point: Tensor, inputs: Tensor | None = None) -> None:
+        """Store examples, if they are wanted. `inputs` is what the model saw, if that is not `region.inputs`."""
+        if cell[0] == self.grid[1] - 1:
+            self.nearest[rows] = point
+        if self.vectors:
+            seen = region.inputs(point) if inputs is None else inputs
+            for name, table in self.vectors.items():
+                table[:, *cell][rows.cpu()] = (seen if name == "examples" else region.perturbation(point)).cpu()
 
-    def inherit(self, rows: Tensor, cell: Cell, source: Cell) -> None:
-        """Let an example from a smaller subspace or budget count for this cell too."""
-        result = self.tables["distance" if "distance" in self.tables else "fooled"]
-        for table in (result, *self.vectors.values()):
-            chosen = rows.to(table.device)
-            table[:, *cell][chosen] = table[:, *source][chosen]
+    def inherit(self, cell: Cell) -> None:
+        """Let a better example from the next smaller budget or subspace count for this cell too."""
+        result, sign = (self.tables["distance"], -1) if "distance" in self.tables else (self.tables["fooled"], 1)
+        for axis in (axis for axis in reversed(range(len(cell))) if cell[axis]):
+            source = (*cell[:axis], cell[axis] - 1, *cell[axis + 1 :])
+            rows = where(sign * result[:, *source] > sign * result[:, *cell])
+            for table in (result, *self.vectors.values()):
+                chosen = rows.to(table.device)
+                table[:, *cell][chosen] = table[:, *source][chosen]
+
+    def pass_upwards(self) -> None:
+        for cell in np.ndindex(self.grid[1:]):
+            self.inherit(cell)

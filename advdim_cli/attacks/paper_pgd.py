@@ -53,10 +53,10 @@ def _sweep(objective: Objective, region: Region, task: Task, outcome: Outcome, n
 def _iterate(
     objective: Objective, region: Region, rows: Tensor, budget: float, stepsize: float, steps: int, normalise: Normalise
 ) -> tuple[Tensor, Tensor]:
-    label = objective.label[rows, 0]
+    label, sign = (objective.label[rows, 0], 1) if objective.target is None else (objective.target[rows, 0], -1)
 
     def loss(logits: Tensor, part: slice) -> Tensor:
-        return cross_entropy(logits * objective.classifier.scale, label[part], reduction="sum")
+        return sign * cross_entropy(logits * objective.classifier.scale, label[part], reduction="sum")
 
     point = region.origin()
     touched = torch.zeros_like(point[:, :1], dtype=torch.bool)

@@ -11,16 +11,15 @@ from advdim_cli.geometry.regions import Region
 
 _STEPS, _THOROUGH_STEPS = 16, 100
 _WORTH_RETRYING = -0.15
-_RIVALS = 3
+_RIVALS, _THOROUGH_RIVALS = 3, 9
+_LAST_ROUNDS = (-0.7, -0.5, -0.4, -0.3, -0.3, -0.2, -0.2, -0.2)
+"""Thorough effort's further rounds of random starts, each for the samples whose margin has come at least this near."""
 
 
 def pgd(objective: Objective, region: Region, task: Task, outcome: Outcome) -> None:
     assert task.budgets is not None
-    fooled = outcome.tables["fooled"]
     for column, level in np.ndindex(len(task.dims), len(task.budgets)):
-        for source in ((column, level - 1), (column - 1, level)):
-            if min(source) >= 0:
-                outcome.inherit(where(fooled[:, *source] > fooled[:, column, level]), (column, level), source)
+        outcome.inherit((column, level))
         if task.budgets[level] > 0:
             _attack_cell(objective, region.narrow(int(task.dims[column])), task, outcome, (column, level))
 
@@ -32,13 +31,15 @@ def _attack_cell(objective: Objective, region: Region, task: Task, outcome: Outc
     steps = task.steps or (_THOROUGH_STEPS if task.thorough else _STEPS)
     stepsize = None if task.stepsizes is None else float(task.stepsizes[cell])
 
+    closest = torch.full_like(radius[:, 0], -torch.inf)
+
     def run(climbers: Climbers, fresh: bool) -> Tensor:
         climb(objective, region, climbers, steps, stepsize, fresh)
+        closest.scatter_reduce_(0, climbers.sample, climbers.best_margin[:, 0], "amax")
         won = climbers.take(where(climbers.fooled))
         if len(won):
             fooled[won.sample] = 1
-            local = region.take(won.sample)
-            outcome.keep(won.sample, cell, local, won.best_point, local.inputs(won.best_point))
+            outcome.keep(won.sample, cell, region.take(won.sample), won.best_point)
         return climbers.best_margin[:, 0]
 
     if not len(samples := where(fooled == 0)):
@@ -53,5 +54,12 @@ def _attack_cell(objective: Objective, region: Region, task: Task, outcome: Outc
     if len(chosen := samples[where((fooled[samples] == 0) & descend)]):
         run(descents(objective, region, chosen, radius, 3 if task.thorough else 1), fresh=False)
     if len(chosen := samples[where((fooled[samples] == 0) & (near | objective.flat[samples] | task.thorough))]):
-        rivals, randoms = (9, 3) if task.thorough else (_RIVALS, 1)
+        rivals, randoms = (_THOROUGH_RIVALS, 3) if task.thorough else (_RIVALS, 1)
         run(attempts(objective, region, chosen, radius, rivals, randoms), fresh=False)
+    # On a robust network the last examples lie in narrow basins, which only many starts find.
+    for salt, least in enumerate(_LAST_ROUNDS if task.thorough else (), 1):
+        if len(chosen := samples[where((fooled[samples] == 0) & (closest[samples] > least))]):
+            rival = objective.rivals(chosen, _THOROUGH_RIVALS)
+            climbers = attempts(objective, region, chosen, radius, rivals=0, randoms=rival.shape[1], salt=1000 * salt)
+            climbers.rival, climbers.blend = rival.reshape(-1, 1), torch.zeros_like(climbers.blend)
+            run(climbers, fresh=False)

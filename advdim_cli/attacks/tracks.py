@@ -116,7 +116,7 @@ class Tracks(Table):
         radius, tangent = self._aim(region, direction, width, self.radius / reach.clamp(max=4), self.radius * reach)
         self.point = region.fit(direction, radius)
         self.radius = _size_or(region, self.point, radius)
-        rough = (self.roughness / _ROUGH).clamp(max=0 if objective.classifier.linear else 1)
+        rough = (self.roughness / _ROUGH).clamp(max=0 if objective.linear else 1)
         margin, _, gradient = objective.evaluate(region, self.sample, self.point, self.rival, _BLEND * rough)
         slope = (total(gradient * tangent) * self.radius).clamp_min(_LEAST_SLOPE)
         least_slack = self._remember(direction, torch.where(margin > 0, self.radius, radius), margin, slope)

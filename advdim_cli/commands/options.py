@@ -6,12 +6,17 @@ import sys
 import textwrap
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from advdim_cli import __version__
+from advdim_cli.errors import InputError
+from advdim_cli.recipes.forms import DIMS_FORMS, EPS_FORMS
 from advdim_cli.reporting import log
+
+if TYPE_CHECKING:
+    from advdim_cli.store.output import Output
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -89,10 +94,49 @@ def count(*names: str, least: int = 1, most: int = 2**31, **details: Any) -> Dec
 
 seed = count("--seed", least=0, most=2**63 - 1, default=0, show_default=True, help="Seed of all random draws.")
 device = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.  [default: auto]")
-norm = click.option("--norm", metavar="P", required=True, help="The budget's norm: inf, or any number from 1.")
 
-DIMS_FORMS = "16,64,784 or 1%,10% or full or log:COUNT or log:MIN:MAX:COUNT"
-EPS_FORMS = "0.3 or 8/255, a comma list, or log:MIN:MAX:COUNT"
+
+def norm(forms: str = "inf, any number from 1, or 0 to count coordinates", required: bool = True) -> Decorator:
+    return click.option("--norm", metavar="P", required=required, help=f"The budget's norm: {forms}.")
+
+
+def eps(meaning: str, default: str = "", required: bool = False) -> Decorator:
+    return click.option("--eps", metavar="EPS", required=required, help=f"{meaning}: {EPS_FORMS}.  {default}".strip())
+
+
+def dims(meaning: str, default: str = "") -> Decorator:
+    return click.option("--dims", metavar="DIMS", help=f"{meaning}: {DIMS_FORMS}.  {default}".strip())
+
+
+subspaces = together(
+    click.option("-s", "--subspaces", type=FILE, metavar="FILE", help="A file from 'advdim sample-subspaces'."),
+    dims("In place of -s, random coordinates"),
+)
+selection = together(
+    count("--samples", help="Take a random subset of this size.  [default: every sample]"),
+    click.option("--index", metavar="A:B", help="Take samples A to B-1."),
+    click.option("--shard", metavar="I/N", default="0/1", help="Take part I of N, counted from 0."),
+    click.option("--ignore-accuracy", is_flag=True, help="Go on even if clean accuracy is no better than chance."),
+    count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]"),
+)
+
+
+def effort(meaning: str) -> Decorator:
+    choice = click.Choice(["standard", "thorough"])
+    return click.option("--effort", type=choice, default="standard", show_default=True, help=meaning)
+
+
+def sweep_output(kind: str, path: str, force: bool, no_cache: bool, given: dict[str, Any]) -> "Output":
+    """Check what attack and certify can check before torch is imported."""
+    if (given["subspaces"] is None) == (given["dims"] is None):
+        raise InputError("give exactly one of -s FILE (or -s - in a pipe) and --dims")
+    from advdim_cli.store.output import Output
+
+    keys = ("model", "weights", "data", "subspaces", "stepsizes", "bounds", "classes", "target")
+    sources = [given.get(key) for key in keys]
+    if sources.count("-") > 1:
+        raise InputError("only one input can be '-', standard input")
+    return Output(path, kind, [*sources, given["model"].rpartition(":")[0]], force, not no_cache)
 
 
 def data(required: bool = True) -> Decorator:

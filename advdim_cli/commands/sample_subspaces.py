@@ -19,8 +19,7 @@ FAMILY_NAMES = ["basis", "grassmannian", "fast-dense", "pixels", "channels", "pa
                  help="Take the shape from a model, subspaces or attack file, or from data as arrays."),
     click.option("--family", type=click.Choice(FAMILY_NAMES), metavar="NAME", default="basis", show_default=True,
                  help="One of the families above."),
-    click.option("--dims", metavar="DIMS",
-                 help=f"Dimensions: {options.DIMS_FORMS}.  [default for mask and matrix: full]"),
+    options.dims("Dimensions", "[default for mask and matrix: full]"),
     click.option("--from", "source", type=options.FILE, metavar="FILE",
                  help="mask: a .npy array or an image, not 0 where the attacker can reach; one mask, or one for each "
                  "sample. matrix: an n-by-d .npy array."),

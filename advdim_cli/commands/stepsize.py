@@ -12,9 +12,9 @@ from advdim_cli.errors import InputError
     step=$(advdim stepsize --norm inf --eps 8/255 --dims 3072)
     advdim stepsize --norm 2 --eps 1,2,4 --dims log:4 --shape 1x28x28 -o steps.h5
     """,
-    options.norm,
-    click.option("--eps", metavar="EPS", required=True, help=f"Budgets: {options.EPS_FORMS}."),
-    click.option("--dims", metavar="DIMS", help=f"Dimensions: {options.DIMS_FORMS}.  [default with --shape: full]"),
+    options.norm("1, 2 or inf"),
+    options.eps("Budgets", required=True),
+    options.dims("Dimensions", "[default with --shape: full]"),
     click.option("--shape", metavar="SHAPE", help="The shape of one input, for dimensions that are relative to it."),
     options.count("--steps", default=16, show_default=True, help="T, the number of steps."),
     options.output("Write a file for attack --stepsizes ('-' for standard output) instead of text.", default=None),

@@ -40,7 +40,7 @@ def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> D
     shape = inputs.shape[1:] or (1,)
     if math.prod(shape) > MAX_AMBIENT_DIM:
         raise InputError(f"{name}: a sample has more than the limit of {MAX_AMBIENT_DIM} values")
-    labels = _class_indices(labels, len(inputs), name)
+    labels = class_indices_of(labels, len(inputs), name)
 
     def fetch(indices: np.ndarray) -> np.ndarray:
         distinct, back = np.unique(indices, return_inverse=True)  # HDF5 takes only ascending indices.
@@ -52,7 +52,7 @@ def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> D
     return Dataset(name, labels, shape, fetch, digest(hashes, labels), **details)
 
 
-def _class_indices(labels: np.ndarray, count: int, name: str) -> np.ndarray:
+def class_indices_of(labels: np.ndarray, count: int, name: str) -> np.ndarray:
     if labels.dtype.kind not in "buif":
         raise InputError(f"{name}: y must hold class indices, not {labels.dtype}")
     if labels.shape == (1, count):

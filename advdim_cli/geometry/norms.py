@@ -21,6 +21,12 @@ def total(values: Tensor) -> Tensor:
     return values.sum(dim=-1, keepdim=True)
 
 
+def by_sign(signed: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    """Chooses between values of at least 0, several times faster than torch.where. It gives 0 where `signed` is 0."""
+    sign = signed.sign()
+    return torch.maximum(positive * sign, -negative * sign)
+
+
 def mix(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
     """torch.lerp and torch.pow round a row differently by its place in the batch, and a search magnifies that."""
     return start + (end - start) * share
@@ -83,6 +89,19 @@ class Norm:
         boxed = torch.minimum(lengths, room)
         return torch.where(self.size(boxed) > radius, self.fit(lengths, room, radius, rounds), boxed)
 
+    def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        """The lengths within ball ∩ box that maximise weights·lengths, for weights of at least 0."""
+        return self.fit(power(weights / largest(weights), self.q - 1), room, radius, rounds)
+
+    def furthest(self, room: Tensor, radius: Tensor) -> Tensor:
+        """How far each coordinate can go within ball ∩ box."""
+        return torch.minimum(room, radius)
+
+    def most_gain(self, weights: Tensor, room: Tensor, radius: Tensor) -> Tensor:
+        """An upper bound on what `steepest` gains: the lower of the ball's and the box's."""
+        in_box = total(weights * self.furthest(room, radius))
+        return in_box if self.q == 1 else torch.minimum(in_box, radius * self.dual_size(weights * room.sign()))
+
     def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
         """The Euclidean projection: y + λ·yᵖ⁻¹ = |v|, by Newton's method on log y, with λ = ‖v − y‖_q."""
         lengths, size = vectors.abs().clamp_min(TINY), self.size(vectors)
@@ -116,6 +135,9 @@ class Maximum(Norm):
     def shrink(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         return torch.minimum(lengths, room).clamp(max=radius)
 
+    def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        return self.furthest(room, radius) * weights.sign()
+
     def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
         return vectors.clamp(-1, 1)
 
@@ -147,6 +169,9 @@ class Sum(Norm):
         share = (radius - total(under)) / total(over - under).clamp_min(TINY)
         return mix(under, over, share.clamp(0, 1))
 
+    def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        return _fill_in_order(weights, self.furthest(room, radius), radius)
+
     def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
         """Soft thresholding. Newton's method reaches the threshold from below, as the sum is convex in it."""
         lengths = vectors.abs()
@@ -154,6 +179,36 @@ class Sum(Norm):
             excess = (total(lengths) - 1).clamp_min(0) / total(lengths.sign()).clamp_min(1)
             lengths = (lengths - excess).clamp_min(0)
         return lengths * vectors.sign()
+
+
+class Count(Norm):
+    """p = 0, for `SparseRegion`. A coordinate that takes a share of its finite room costs that share."""
+
+    def __init__(self, p: float) -> None:
+        self.p, self.q = p, math.inf
+
+    def size(self, vectors: Tensor) -> Tensor:
+        return total(vectors.sign().abs())
+
+    def fit(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        return room * _fill_in_order(lengths, room.sign(), radius)
+
+    def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        return self.fit(weights * room, room, radius, rounds)
+
+    def furthest(self, room: Tensor, radius: Tensor) -> Tensor:
+        return room * radius.clamp(max=1)
+
+    def most_gain(self, weights: Tensor, room: Tensor, radius: Tensor) -> Tensor:
+        return total(weights * self.steepest(weights, room, radius, 0))
+
+
+def _fill_in_order(priority: Tensor, cost: Tensor, budget: Tensor) -> Tensor:
+    """Pay each coordinate's cost, from the highest priority down to those above 0, until the budget is spent."""
+    order = priority.argsort(dim=-1, descending=True, stable=True)
+    ranked = (cost * priority.sign()).gather(-1, order)
+    left = (budget - (ranked.cumsum(dim=-1) - ranked)).clamp_min(0)
+    return torch.zeros_like(ranked).scatter_(-1, order, torch.minimum(ranked, left))
 
 
 def _size(vectors: Tensor, p: float) -> Tensor:
@@ -171,7 +226,7 @@ def _signed_power(values: Tensor, exponent: float) -> Tensor:
     return values if exponent == 1 else values.sign() * power(values.abs(), exponent)
 
 
-_SPECIAL = {1: Sum, math.inf: Maximum}
+_SPECIAL = {0: Count, 1: Sum, math.inf: Maximum}
 
 
 def make_norm(p: float) -> Norm:

@@ -15,11 +15,11 @@ from advdim_cli.recipes.bases import Basis, Columns, Cosines, Mixing, cosine_mat
 class Operator(ABC):
     @abstractmethod
     def embed(self, coefficients: Tensor) -> Tensor:
-        """[B, d] to [B, n]."""
+        """[B, d] to [B, n], or [B, S, d] to [B, S, n]."""
 
     @abstractmethod
     def restrict(self, vectors: Tensor, dim: int) -> Tensor:
-        """[B, n] to [B, d]."""
+        """[B, n] to [B, d], or [B, S, n] to [B, S, d]."""
 
     def take(self, rows: Tensor) -> "Operator":
         return self
@@ -35,10 +35,10 @@ class Matrices(Operator):
     directions: Tensor
 
     def embed(self, coefficients: Tensor) -> Tensor:
-        return (coefficients[:, None] @ self.directions)[:, 0]
+        return (_stacked(coefficients) @ self.directions).reshape(*coefficients.shape[:-1], -1)
 
     def restrict(self, vectors: Tensor, dim: int) -> Tensor:
-        return (vectors[:, None] @ self.directions.mT)[:, 0]
+        return (_stacked(vectors) @ self.directions.mT).reshape(*vectors.shape[:-1], -1)
 
     def take(self, rows: Tensor) -> Operator:
         return self if self.directions.ndim == 2 else Matrices(self.directions.index_select(0, rows))
@@ -54,13 +54,13 @@ class CosineWaves(Operator):
     horizontal: Tensor
 
     def embed(self, coefficients: Tensor) -> Tensor:
-        spectrum = coefficients.new_zeros(len(coefficients), len(self.order))
-        spectrum.index_copy_(1, self.order[: coefficients.shape[1]], coefficients)
-        return (self.vertical.T @ self._planes(spectrum) @ self.horizontal).reshape(len(coefficients), -1)
+        spectrum = coefficients.new_zeros(*coefficients.shape[:-1], len(self.order))
+        spectrum.index_copy_(-1, self.order[: coefficients.shape[-1]], coefficients)
+        return (self.vertical.T @ self._planes(spectrum) @ self.horizontal).view_as(spectrum)
 
     def restrict(self, vectors: Tensor, dim: int) -> Tensor:
         spectrum = self.vertical @ self._planes(vectors) @ self.horizontal.T
-        return spectrum.reshape(len(vectors), -1).index_select(1, self.order[:dim])
+        return spectrum.reshape(vectors.shape).index_select(-1, self.order[:dim])
 
     def _planes(self, vectors: Tensor) -> Tensor:
         return vectors.reshape(-1, len(self.vertical), len(self.horizontal))
@@ -73,24 +73,29 @@ class SignedTransforms(Operator):
     signs: Tensor
 
     def embed(self, coefficients: Tensor) -> Tensor:
-        vectors = pad(coefficients, (0, self.signs.shape[2] - coefficients.shape[1]))
-        for signs in self.signs.unbind(1):
+        vectors = pad(_stacked(coefficients), (0, self.signs.shape[2] - coefficients.shape[-1]))
+        for signs in self.signs.split(1, dim=1):
             vectors = _hartley(vectors) * signs
-        return vectors
+        return vectors.reshape(*coefficients.shape[:-1], -1)
 
     def restrict(self, vectors: Tensor, dim: int) -> Tensor:
-        for signs in reversed(self.signs.unbind(1)):
-            vectors = _hartley(vectors * signs)
-        return vectors[:, :dim]
+        mixed = _stacked(vectors)
+        for signs in reversed(self.signs.split(1, dim=1)):
+            mixed = _hartley(mixed * signs)
+        return mixed.view_as(vectors)[..., :dim]
 
     def take(self, rows: Tensor) -> Operator:
         return SignedTransforms(self.signs.index_select(0, rows))
 
 
+def _stacked(vectors: Tensor) -> Tensor:
+    return vectors.reshape(len(vectors), -1, vectors.shape[-1])
+
+
 def _hartley(vectors: Tensor) -> Tensor:
     half = torch.fft.rfft(vectors, norm="ortho")
-    mirrored = (half.real + half.imag)[:, 1 : (vectors.shape[1] + 1) // 2].flip(1)
-    return torch.cat([half.real - half.imag, mirrored], dim=1)
+    mirrored = (half.real + half.imag)[..., 1 : (vectors.shape[-1] + 1) // 2].flip(-1)
+    return torch.cat([half.real - half.imag, mirrored], dim=-1)
 
 
 def make_operator(bases: Sequence[Basis], dim: int, scale: Tensor) -> Operator:

@@ -4,22 +4,15 @@ A point is a row of d coefficients in the sample's basis, in units of the box's 
 point of a smaller one is the first columns of a point of a larger one. Sizes, radii and lengths are [B, 1].
 """
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import EUCLIDEAN, TINY, Norm, largest, make_norm, mix
-from advdim_cli.geometry.operators import Operator, make_operator
-from advdim_cli.recipes.bases import Basis, Coordinates
+from advdim_cli.geometry.norms import TINY, Norm, largest
 
-_SEARCH_ROUNDS, _EXACT_ROUNDS = 12, 21
-_SPLITTING_ROUNDS = 16
 _FAR_WITHOUT_BOX = 100
 """Stands for an unlimited move along an unbounded coordinate, in units of the sample's largest value."""
 
@@ -27,6 +20,9 @@ _FAR_WITHOUT_BOX = 100
 @dataclass(frozen=True)
 class Region(ABC):
     """`clean` is [B, n]; `low`, `high` and `scale` are [n]."""
+
+    aligned: ClassVar[bool]
+    """Whether the subspace is spanned by coordinates."""
 
     norm: Norm
     dim: int
@@ -45,7 +41,7 @@ class Region(ABC):
 
     @abstractmethod
     def embed(self, point: Tensor) -> Tensor:
-        """Uc, [B, n]."""
+        """Uc, [B, n]; or [B, S, n] for S points of each row."""
 
     @abstractmethod
     def restrict(self, vectors: Tensor) -> Tensor:
@@ -70,6 +66,26 @@ class Region(ABC):
     @abstractmethod
     def unlimited(self) -> tuple["Region", Tensor]:
         """The same subspaces under the norm that best explores them, and a radius that no longer constrains."""
+
+    @abstractmethod
+    def steepest(self, gradient: Tensor, radius: Tensor, roughly: bool = False) -> Tensor:
+        """The point within the radius at which a linear model gains most."""
+
+    @abstractmethod
+    def coordinate(self, draw: Tensor) -> Tensor:
+        """For a uniform draw [B, 1], the flat index of a coordinate that the subspace can move."""
+
+    @abstractmethod
+    def extent(self, radius: Tensor) -> tuple[Tensor, Tensor]:
+        """Bounds [B, n] on `inputs` minus `clean` within the radius."""
+
+    @abstractmethod
+    def units(self) -> Tensor:
+        """u [B, n] such that w·(`inputs` − `clean`) is at most the radius times ‖w·u‖_q, for any w."""
+
+    @abstractmethod
+    def most_gain(self, weights: Tensor, radius: Tensor) -> Tensor:
+        """For weights [B, S, n], upper bounds [B, S] on w·(`inputs` − `clean`) within the radius."""
 
     def origin(self) -> Tensor:
         return self.clean.new_zeros(len(self.clean), self.dim)
@@ -105,145 +121,19 @@ class Region(ABC):
         """A gradient with respect to `inputs(point)` as one with respect to the point."""
         return self.restrict(gradient * self.scale)
 
+    def admissible(self, point: Tensor, radius: Tensor) -> Tensor:
+        """A point of the search as one that the budget really allows."""
+        return point
+
     def distance(self, point: Tensor) -> Tensor:
         """The size to report for an example."""
         return self.size(point)
 
+    def diameter(self) -> Tensor:
+        """A radius at which the ball no longer constrains."""
+        box, radius = self.unlimited()
+        return radius * self.clean.shape[1] ** max(0, 1 / self.norm.p - 1 / box.norm.p)
+
     def _far(self) -> Tensor:
         magnitude = largest(self.clean / self.scale)
         return _FAR_WITHOUT_BOX * torch.where(magnitude > TINY, magnitude, 1)
-
-
-@dataclass(frozen=True)
-class CoordinateRegion(Region):
-    """`order` [B, d] lists each row's coordinates; `down` ≤ 0 ≤ `up` are the moves that the box leaves them."""
-
-    order: Tensor
-    down: Tensor
-    up: Tensor
-
-    def take(self, rows: Tensor) -> Self:
-        clean, order, down, up = (each.index_select(0, rows) for each in (self.clean, self.order, self.down, self.up))
-        return replace(self, clean=clean, order=order, down=down, up=up)
-
-    def narrow(self, dim: int) -> Self:
-        return replace(self, dim=dim, order=self.order[:, :dim], down=self.down[:, :dim], up=self.up[:, :dim])
-
-    def embed(self, point: Tensor) -> Tensor:
-        return torch.zeros_like(self.clean).scatter_(1, self.order, point)
-
-    def restrict(self, vectors: Tensor) -> Tensor:
-        return vectors.gather(1, self.order)
-
-    def measurable(self, point: Tensor) -> Tensor:
-        return point
-
-    def distance(self, point: Tensor) -> Tensor:
-        # Adding δ to x rounds it, and the example that is stored is the rounded one.
-        return self.norm.size((self.inputs(point) - self.clean) / self.scale)
-
-    def towards_box(self, point: Tensor) -> Tensor:
-        return point.clamp(self.down, self.up)
-
-    def _room(self, sign: Tensor) -> Tensor:
-        return torch.maximum(self.up * sign, self.down * sign)
-
-    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
-        room = self._room(gradient.sign())
-        # A coordinate that stands at a wall of the box and is pushed into it must not set the step's scale.
-        return self.norm.step(point, radius, gradient * (room + point.abs()).sign(), room, length)
-
-    def fit(self, direction: Tensor, radius: Tensor) -> Tensor:
-        sign = direction.sign()
-        room = self._room(sign)
-        return sign * self.norm.fit(direction.abs() * room.sign(), room, radius, _SEARCH_ROUNDS)
-
-    def project(self, direction: Tensor, radius: Tensor) -> Tensor:
-        sign = direction.sign()
-        room = self._room(sign)
-        return sign * self.norm.shrink(direction.abs() * room.sign(), room, radius, _EXACT_ROUNDS)
-
-    def unlimited(self) -> tuple[Region, Tensor]:
-        room = torch.maximum(self.up, -self.down)
-        return replace(self, norm=make_norm(math.inf)), largest(torch.where(room < 1 / TINY, room, self._far()))
-
-
-@dataclass(frozen=True)
-class DenseRegion(Region):
-    """A dense subspace meets the box in little more than a point, so here the clip is part of the model."""
-
-    operator: Operator
-
-    def take(self, rows: Tensor) -> Self:
-        return replace(self, clean=self.clean.index_select(0, rows), operator=self.operator.take(rows))
-
-    def narrow(self, dim: int) -> Self:
-        return replace(self, dim=dim, operator=self.operator.narrow(dim))
-
-    def embed(self, point: Tensor) -> Tensor:
-        return self.operator.embed(point)
-
-    def restrict(self, vectors: Tensor) -> Tensor:
-        return self.operator.restrict(vectors, self.dim)
-
-    @property
-    def _isometric(self) -> bool:
-        return self.norm.p == 2
-
-    def measurable(self, point: Tensor) -> Tensor:
-        return point if self._isometric else self.embed(point)
-
-    def towards_box(self, point: Tensor) -> Tensor:
-        return self.restrict((self.inputs(point) - self.clean) / self.scale)
-
-    def unclipped_inputs(self, point: Tensor) -> Tensor:
-        return self.clean + self.perturbation(point)
-
-    def pull(self, gradient: Tensor, point: Tensor) -> Tensor:
-        moved = self.unclipped_inputs(point)
-        return super().pull(gradient * ((moved >= self.low) & (moved <= self.high)), point)
-
-    def new_memory(self) -> Tensor:
-        return super().new_memory() if self._isometric else torch.zeros_like(self.clean)
-
-    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
-        """Off ℓ2, project the step onto V ∩ ball by ADMM. `memory` carries the dual variable from step to step."""
-        if self._isometric:
-            return EUCLIDEAN.step(point, radius, gradient, point, length)
-        point, gradient = point / radius, EUCLIDEAN.unit(gradient)
-        reach = torch.maximum(EUCLIDEAN.size(point), 1 / self.size(gradient).clamp_min(TINY))
-        goal, penalty = point + length * reach * gradient, 1 + length
-        inside = self.embed(point)
-        for _ in range(_SPLITTING_ROUNDS):
-            in_ball = self.norm.nearest_in_unit_ball(inside + memory)
-            memory += inside - in_ball
-            point = (goal + penalty * self.restrict(in_ball - memory)) / (1 + penalty)
-            inside = mix(in_ball, self.embed(point), 1.6)  # Over-relaxation.
-        return point * radius
-
-    def fit(self, direction: Tensor, radius: Tensor) -> Tensor:
-        direction = direction / largest(direction)
-        return direction / self.size(direction).clamp_min(TINY) * radius
-
-    def project(self, direction: Tensor, radius: Tensor) -> Tensor:
-        return direction * (radius / self.size(direction).clamp_min(TINY)).clamp(max=1)
-
-    def unlimited(self) -> tuple[Region, Tensor]:
-        widths = (self.high - self.low) / self.scale
-        return replace(self, norm=EUCLIDEAN), 2 * EUCLIDEAN.size(torch.where(widths.isinf(), self._far(), widths))
-
-
-def make_region(norm: Norm, bases: Sequence[Basis], dim: int, clean: Tensor, box: Sequence[Tensor]) -> Region:
-    """`box` is low, high and scale. A dense basis may be given once for all rows."""
-    low, high, scale = box
-    lists = [basis for basis in bases if isinstance(basis, Coordinates)]
-    if not lists:
-        return DenseRegion(norm, dim, clean, low, high, scale, make_operator(bases, dim, scale))
-    order = torch.tensor(np.stack([basis.order[:dim] for basis in lists]), device=clean.device)
-    usable = torch.tensor([[dim if basis.usable is None else basis.usable] for basis in lists], device=clean.device)
-    reachable = torch.arange(dim, device=clean.device) < usable
-    # Room is kept finite, because it gets multiplied by signs that may be zero.
-    down, up = (
-        ((wall - clean) / scale).gather(1, order).clamp(-1 / TINY, 1 / TINY) * reachable for wall in (low, high)
-    )
-    return CoordinateRegion(norm, dim, clean, low, high, scale, order, down, up)

@@ -17,6 +17,7 @@ from advdim_cli.reporting import log
 _LEAST_TOLERANCE = 2e-6
 _CPU_BATCH_BYTES = 2**25
 _PADDED_ACTIVATION_BYTES = 2**20
+_UNSEEN_BYTES_A_VALUE = 128
 _HEAVY_ACTIVATION_BYTES = 2**17
 """Below this much saved for the backward pass of one sample, bfloat16 gains nothing."""
 
@@ -39,6 +40,7 @@ class Classifier:
     batch_size: int = 256
     linear: bool = False
     error: float = 0.0
+    gradient_free: bool = False
     passes: int = 0
     queries: int = 0
 
@@ -50,13 +52,15 @@ class Classifier:
         with torch.no_grad():
             magnitude = float(plain(probe).abs().amax(dim=1).mean()) or 1.0
         scale = 2.0 ** round(math.log2(magnitude))  # Dividing by a power of two rounds nothing.
-        sample_bytes = _activation_bytes(plain, probe[:2]) // len(probe[:2])
+        # A forward that cuts its graph saves nothing, so its size is guessed from its input's.
+        sample_bytes = _activation_bytes(plain, probe[:2]) // len(probe[:2]) or _UNSEEN_BYTES_A_VALUE * probe[0].numel()
         heavy = sample_bytes >= _HEAVY_ACTIVATION_BYTES and has_fast_bfloat16(probe.device)
         bfloat16 = precision == "bfloat16" or (precision == "auto" and heavy)
+        expected = logits_and_gradient(plain, probe[:2])
         fast: nn.Module
-        fast, error = accelerate(plain, probe[:2], speedups(probe.device, bfloat16, compiled))
+        fast, error = accelerate(plain, probe[:2], expected, speedups(probe.device, bfloat16, compiled))
         # The deciding model changes only in how its tensors lie in memory, and the margin covers what that moves.
-        plain, moved = accelerate(plain, probe[:2], [channels_last])
+        plain, moved = accelerate(plain, probe[:2], expected, [channels_last])
         if probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES:
             fast = Padded(fast)
         if not batch_size:
@@ -66,9 +70,11 @@ class Classifier:
             batch_size = min(most, max(8, room // max(sample_bytes, 1) // 8 * 8))
         log.debug("batch size %d", batch_size)
         tolerance = max(_LEAST_TOLERANCE * magnitude, 4 * max(noise, moved)) / scale
-        gradient = logits_and_gradient(plain, probe[:2])[1]
+        gradient = expected[1].nan_to_num(0, 0, 0)
         linear = bool((gradient[0] - gradient[1]).abs().max() < 1e-4 * gradient.abs().max())
-        return cls(plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear, error / scale)
+        return cls(
+            plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear, error / scale, not gradient.any()
+        )
 
     def logits(self, inputs: Tensor, exact: bool = True) -> Tensor:
         """[B, n] to [B, K]. With `exact`, this is the deciding evaluation, by the plain model in float32."""

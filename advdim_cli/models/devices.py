@@ -6,6 +6,7 @@ import platform
 
 import torch
 
+from advdim_cli.data.box import Box
 from advdim_cli.errors import InputError, blame
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -36,6 +37,10 @@ def release_free_memory() -> None:
     """Between batches, give back the holes in the heap that the settings above would let add up."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def box_on(device: torch.device, box: Box) -> list[torch.Tensor]:
+    return [torch.from_numpy(each).to(device) for each in (box.low, box.high, box.scale)]
 
 
 def device_name(device: torch.device) -> str:

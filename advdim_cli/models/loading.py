@@ -43,6 +43,7 @@ class LoadedModel:
     class_names: tuple[str, ...] = ()
     preprocessing: Preprocessing | None = None
     trained_on: str = ""
+    noise: float | None = None
 
 
 def load_model(options: ModelOptions, data_shape: Callable[[bool], Shape]) -> LoadedModel:
@@ -123,7 +124,9 @@ def from_record(record: Model, source: str) -> LoadedModel:
         network.load_state_dict({key: torch.tensor(value) for key, value in record.weights.items()}, assign=True)
     mean, std, names = (tuple(values.tolist()) for values in (record.mean, record.std, record.class_name))
     preprocessing = Preprocessing(record.resize or None, (record.crop, record.crop) if record.crop else None)
-    return LoadedModel(network, mean, std, record.input_shape, names, preprocessing, record.trained_on)
+    return LoadedModel(
+        network, mean, std, record.input_shape, names, preprocessing, record.trained_on, record.regimen.get("noise")
+    )
 
 
 def _from_code(source: str, name: str) -> nn.Module:

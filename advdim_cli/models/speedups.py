@@ -41,7 +41,7 @@ def channels_last(model: Logits) -> None:
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
 
 
-class _Precision(nn.Module):
+class Precision(nn.Module):
     def __init__(self, inner: nn.Module, reduced: bool) -> None:
         super().__init__()
         self.inner, self.reduced = inner, reduced
@@ -65,13 +65,13 @@ def _bfloat16(model: Logits) -> None:
     heavy = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
     last = next(reversed(heavy), "")
     if isinstance(heavy.get(last), nn.Linear):
-        model.set_submodule(last, _Precision(Padded(heavy.pop(last)), reduced=False))
+        model.set_submodule(last, Precision(Padded(heavy.pop(last)), reduced=False))
     for name, layer in heavy.items():
         if isinstance(layer, nn.Conv2d) and layer.in_channels <= stem.MOST_CHANNELS and layer.stride != (1, 1):
-            model.set_submodule(name, nn.Sequential(_Precision(layer, reduced=False), _Rounded()))
+            model.set_submodule(name, nn.Sequential(Precision(layer, reduced=False), _Rounded()))
         else:
             layer.bfloat16()
-    model.network = _Precision(model.network, reduced=True)
+    model.network = Precision(model.network, reduced=True)
 
 
 def _blocked_stem(model: Logits) -> None:
@@ -114,12 +114,14 @@ def speedups(device: torch.device, bfloat16: bool, compiled: bool) -> list[Speed
     return [*wanted, _blocked_stem, _packed_weights] if device.type == "cpu" else wanted
 
 
-def accelerate(plain: Logits, probe: Tensor, wanted: list[Speedup]) -> tuple[Logits, float]:
+def accelerate(
+    plain: Logits, probe: Tensor, expected: tuple[Tensor, Tensor], wanted: list[Speedup]
+) -> tuple[Logits, float]:
     """Apply every speed-up under which the model still gives the same outputs and gradients on the probe.
 
-    Also returns how far the logits moved.
+    `expected` is the plain model's `logits_and_gradient`. Also returns how far the logits moved.
     """
-    logits, gradient = logits_and_gradient(plain, probe)
+    logits, gradient = expected
     tolerance = (0.03 if _bfloat16 in wanted else 1e-4) * (logits - logits.mean(dim=1, keepdim=True)).abs().max()
 
     def attempt(steps: list[Speedup]) -> tuple[Logits, float] | None:

@@ -104,9 +104,10 @@ class Logits(nn.Module):
 
     def __init__(self, network: nn.Module, form: str = "logits") -> None:
         super().__init__()
-        self.network, self.form = network, form
+        self.network, self.form, self.opaque = network, form, False
 
     def forward(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.detach() if self.opaque else inputs
         if self.form == "squashed":
             with _SquashWatch() as watch:
                 self.network(inputs.clone())

@@ -124,12 +124,14 @@ class Family:
     """Whether every direction or coordinate is as likely as any other, which the scaling law assumes."""
     shared: bool = False
     """Whether all samples get the same basis."""
+    own_matrix: bool = False
+    """Whether each sample needs an n×d matrix."""
     whole_dims: Callable[[Site], np.ndarray] | None = None
 
 
 FAMILIES = {
     "basis": Family(_basis, uniform=True),
-    "grassmannian": Family(_grassmannian, dense=True, uniform=True),
+    "grassmannian": Family(_grassmannian, dense=True, uniform=True, own_matrix=True),
     "fast-dense": Family(_fast_dense, dense=True, uniform=True),
     "pixels": Family(_pixels, uniform=True, whole_dims=lambda site: _multiples(site.planes[0], site)),
     "channels": Family(_channels, uniform=True, whole_dims=lambda site: _multiples(math.prod(site.shape[1:]), site)),

@@ -6,14 +6,12 @@ import re
 import numpy as np
 
 from advdim_cli.errors import InputError
+from advdim_cli.recipes.forms import DIMS_FORMS, EPS_FORMS
 
 MAX_GRID_POINTS = 4096
 MAX_AMBIENT_DIM = 2**26
 MAX_BUDGET = 1e18
 """Its square still fits in float32."""
-
-_DIMS_FORMS = "16,64,784 or 1%,10% or full or log:COUNT or log:MIN:MAX:COUNT"
-_EPS_FORMS = "0.3 or 8/255 or a comma list or log:MIN:MAX:COUNT"
 
 
 def parse_number(text: str, option: str) -> float:
@@ -26,6 +24,21 @@ def parse_number(text: str, option: str) -> float:
     if not math.isfinite(value):
         raise InputError(f"{option}: {text!r} is not a finite number; write it like 0.3 or 8/255")
     return value
+
+
+def parse_positive(text: str, option: str, most: float = MAX_BUDGET) -> float:
+    if not 0 < (value := parse_number(text, option)) <= most:
+        raise InputError(f"{option}: {text} must be above 0 and at most {most:g}")
+    return value
+
+
+def parse_shares(text: str, option: str) -> list[float]:
+    """Each as 0.5 or 50%."""
+    parts = [part.strip() for part in text.split(",")]
+    shares = [parse_number(part.removesuffix("%"), option) / (100 if part.endswith("%") else 1) for part in parts]
+    if not 0 < min(shares) <= max(shares) <= 1:
+        raise InputError(f"{option}: write a share above 0 and at most 1, as 0.5 or 50%")
+    return shares
 
 
 def parse_numbers(text: str, option: str) -> list[float]:
@@ -61,7 +74,7 @@ def parse_eps(text: str) -> np.ndarray:
         case [listed]:
             values = parse_numbers(listed, "--eps")
         case _:
-            raise InputError(f"--eps: cannot read {text!r}; write {_EPS_FORMS}")
+            raise InputError(f"--eps: cannot read {text!r}; write {EPS_FORMS}")
     if not 0 <= min(values) <= max(values) <= MAX_BUDGET:
         raise InputError(f"--eps: a budget must lie between 0 and {MAX_BUDGET:g}")
     return _distinct(values, "--eps")
@@ -86,7 +99,7 @@ def parse_dims(text: str, ambient_dim: int | None, largest: int | None = None) -
                 raise InputError(f"--dims: {part} is not above 0% and at most 100%")
             dim = max(1, round(percent / 100 * ambient_dim))
         else:
-            dim = _parse_whole(part, "--dims", _DIMS_FORMS)
+            dim = _parse_whole(part, "--dims", DIMS_FORMS)
         if not 1 <= dim <= (largest or MAX_AMBIENT_DIM):
             raise InputError(f"--dims: {dim} is not between 1 and {largest or MAX_AMBIENT_DIM}, the most there is")
         return dim
@@ -99,7 +112,7 @@ def parse_dims(text: str, ambient_dim: int | None, largest: int | None = None) -
         case [listed]:
             values = [one(part) for part in listed.split(",")]
         case _:
-            raise InputError(f"--dims: cannot read {text!r}; write {_DIMS_FORMS}")
+            raise InputError(f"--dims: cannot read {text!r}; write {DIMS_FORMS}")
     return _distinct([round(value) for value in values], "--dims")
 
 
@@ -118,11 +131,11 @@ def parse_norm(text: str) -> float:
     if text.strip().lower() in ("inf", "infinity"):
         return math.inf
     try:
-        if (p := parse_number(text, "--norm")) >= 1:
-            return p
+        if (p := parse_number(text, "--norm")) >= 1 or p == 0:
+            return abs(p)
     except InputError:
         pass
-    raise InputError(f"--norm: {text!r} is not inf or a number of at least 1")
+    raise InputError(f"--norm: {text!r} is not inf, 0 or a number of at least 1")
 
 
 def parse_range(text: str, size: int, option: str) -> range:

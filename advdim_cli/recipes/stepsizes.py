@@ -9,6 +9,8 @@ from advdim_cli.errors import InputError
 from advdim_cli.store.records import Stepsizes
 
 PAPER_STEPS = 16
+SAME_BUDGET = 5e-6
+"""Relative. It allows for six printed digits."""
 
 
 def paper_stepsizes(norm: float, dims: np.ndarray, budgets: np.ndarray, steps: int) -> Stepsizes:
@@ -25,9 +27,9 @@ def paper_stepsizes(norm: float, dims: np.ndarray, budgets: np.ndarray, steps: i
 
 
 def positions(wanted: np.ndarray, held: np.ndarray, what: str, holder: str) -> np.ndarray:
-    """Where each wanted value stands among the held ones, allowing for six printed digits."""
+    """Where each wanted value stands among the held ones."""
     nearest = np.abs(wanted[:, None] - held).argmin(axis=1)
-    tolerance = 5e-6 if held.dtype.kind == "f" else 0
+    tolerance = SAME_BUDGET if held.dtype.kind == "f" else 0
     missing = wanted[np.abs(held[nearest] - wanted) > tolerance * wanted]
     if len(missing):
         listed = ", ".join(f"{value:g}" for value in held[:12]) + (", ..." if len(held) > 12 else "")

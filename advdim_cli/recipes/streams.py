@@ -17,6 +17,9 @@ class Purpose(IntEnum):
     PROBE = 3
     BOOTSTRAP = 4
     TRAINING = 5
+    TARGET = 6
+    SQUARE = 7
+    SMOOTHING = 8
 
 
 class Stream:

@@ -27,9 +27,9 @@ class Recipe:
 
     def __post_init__(self) -> None:
         site, name = self.site, self.family_name
-        if name == "grassmannian" and site.ambient_dim * self.dims[-1] > MAX_MATRIX_VALUES:
+        if self.family.own_matrix and site.ambient_dim * self.dims[-1] > MAX_MATRIX_VALUES:
             raise InputError(
-                f"grassmannian needs a {site.ambient_dim}x{self.dims[-1]} matrix for each sample, above the limit of "
+                f"{name} needs a {site.ambient_dim}x{self.dims[-1]} matrix for each sample, above the limit of "
                 f"{MAX_MATRIX_VALUES} values; --family fast-dense needs no matrix"
             )
         if name == "dct" and max(site.planes[1:]) > MAX_COSINE_SIDE:
@@ -81,6 +81,14 @@ class Recipe:
             )
         if self.site.mask is not None and len(self.site.mask) not in (1, samples):
             raise InputError(f"there are {len(self.site.mask)} masks for {samples} samples; give one, or one for each")
+
+    def check_measurable(self, norm: float, scale: np.ndarray) -> None:
+        if norm == 0 and self.family.dense:
+            raise InputError(
+                f"--norm 0 counts coordinates, and {self.family_name} moves them all; use a coordinate family"
+            )
+        if self.family_name in ("dct", "fast-dense") and scale.min() < scale.max():
+            raise InputError(f"{self.family_name} needs one scale for all features; use grassmannian or matrix")
 
     def fields(self) -> dict[str, Any]:
         """The recipe as the fields of a record."""

@@ -10,11 +10,10 @@ from advdim_cli.analysis.findings import unlimited_budget_finding
 from advdim_cli.attacks.climb import attempts, climb
 from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.errors import InputError, RunError, blame
+from advdim_cli.geometry.build import whole_space
 from advdim_cli.geometry.norms import EUCLIDEAN
-from advdim_cli.geometry.regions import make_region
 from advdim_cli.models.classifier import Classifier
 from advdim_cli.models.speedups import logits_and_gradient
-from advdim_cli.recipes.bases import Coordinates
 from advdim_cli.recipes.streams import Purpose, Stream
 from advdim_cli.runs.subject import Subject
 
@@ -90,8 +89,7 @@ def check_unlimited_budget(subject: Subject, classifier: Classifier, box: list[T
     """With every dimension and the whole box, any classifier that is not constant can be fooled."""
     clean = subject.probe.flatten(1).to(box[0].device)
     objective = Objective(classifier, clean, classifier.logits(clean).argmax(dim=1), range(len(clean)), seed=0)
-    everything = [Coordinates(np.arange(clean.shape[1]))] * len(clean)
-    region, radius = make_region(EUCLIDEAN, everything, clean.shape[1], clean, box).unlimited()
+    region, radius = whole_space(EUCLIDEAN, clean, box).unlimited()
     left = where(objective.open)
     for rivals, randoms in ((1, 0), (3, 3)):
         climbers = climb(objective, region, attempts(objective, region, left, radius, rivals, randoms), steps=20)
@@ -104,5 +102,6 @@ def refuse_dead_gradients(dead: int, correct: int) -> None:
     if dead > correct / 2:
         raise RunError(
             f"the gradient is zero or NaN for {dead} of {correct} samples, so any robustness would be false; look for "
-            "rounding, detach() or no_grad() in the model's forward (in paper-pgd, huge logits do this too)"
+            "rounding, detach() or no_grad() in the model's forward (in paper-pgd, huge logits do this too), or use "
+            "the default method, which falls back on a black-box search"
         )

@@ -36,6 +36,8 @@ class Subject:
     """The whole data set in a fixed random order. Checks take their samples from its start."""
     probe: torch.Tensor
     trained_on: str
+    class_names: tuple[str, ...]
+    training_noise: float | None
 
 
 def load_subject(options: SubjectOptions) -> Subject:
@@ -89,7 +91,11 @@ def _assemble(loaded: LoadedModel, dataset: Dataset, layout: Layout, classes: in
         return torch.from_numpy(inputs.read(shuffled[:256]))
 
     model = Logits(loaded.network, output_form(loaded.network, probe, many))
-    return Subject(model, inputs, classes, shuffled, probe, loaded.trained_on)
+    try:
+        model(probe.clone().requires_grad_())
+    except RuntimeError:  # A forward that leaves torch, for NumPy or a server, refuses an input that wants a gradient.
+        model.opaque = True
+    return Subject(model, inputs, classes, shuffled, probe, loaded.trained_on, loaded.class_names, loaded.noise)
 
 
 class _Trial:

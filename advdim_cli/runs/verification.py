@@ -88,16 +88,16 @@ def _verify_sample(
         "subspace": np.array(
             [_within(bases[column % len(bases)], dim, deltas[column]) for column, dim in enumerate(attack.dim)]
         ),
-        "norm": excess <= NORM_TOLERANCE * sizes + allowance,
+        "norm": excess <= (NORM_TOLERANCE * sizes + allowance) * (attack.norm > 0),
         "misclassification": ~claimed,
     }
-    passed["misclassification"][claimed] = _misclassified(subject, examples[claimed], attack.label[row], device)
+    passed["misclassification"][claimed] = _fooled(subject, examples[claimed], attack, row, device)
     verdict.cells += claimed.size
     verdict.claimed += int(claimed.sum())
     if verdict.after_rounding is not None:
         step = np.where(box.high > box.low, box.high - box.low, 1).astype(float) / 255
         rounded = box.low + ((examples[claimed] - box.low) / step).round().clip(0, 255) * step
-        verdict.after_rounding += int(_misclassified(subject, rounded, attack.label[row], device).sum())
+        verdict.after_rounding += int(_fooled(subject, rounded, attack, row, device).sum())
     for check, good in passed.items():
         for column, level in np.argwhere(~good):
             verdict.failures[check] += 1
@@ -106,6 +106,8 @@ def _verify_sample(
 
 
 def _norms(vectors: np.ndarray, p: float) -> np.ndarray:
+    if p == 0:
+        return np.count_nonzero(vectors, axis=-1)
     top = np.abs(vectors).max(axis=-1, keepdims=True)
     return np.linalg.norm(vectors / np.where(top > 0, top, 1), p, axis=-1) * top[..., 0]
 
@@ -115,8 +117,10 @@ def _within(basis: Basis, dim: int, deltas: np.ndarray) -> np.ndarray:
     return outside <= (0 if isinstance(basis, Coordinates) else _SUBSPACE_TOLERANCE) * _norms(deltas, 2)
 
 
-def _misclassified(subject: Subject, examples: np.ndarray, label: int, device: torch.device) -> np.ndarray:
+def _fooled(subject: Subject, examples: np.ndarray, attack: Attack, row: int, device: torch.device) -> np.ndarray:
     batch = torch.tensor(examples, dtype=torch.float32, device=device).reshape(-1, *subject.inputs.shape)
     with torch.no_grad():
-        wrong = [(subject.model(part).argmax(dim=1) != label).cpu() for part in batch.split(_BATCH) if len(part)]
-    return torch.cat(wrong).numpy() if wrong else np.zeros(0, bool)
+        classes = np.array(
+            [each for part in batch.split(_BATCH) if len(part) for each in subject.model(part).argmax(dim=1).tolist()]
+        )
+    return classes != attack.label[row] if attack.target is None else classes == attack.target[row]

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from advdim_cli.errors import InputError
 from advdim_cli.reporting import log
 
 T = TypeVar("T")
@@ -26,6 +27,10 @@ class Workers:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    def refuse_standard_input(self, options: object) -> None:
+        if self.count > 1 and "-" in vars(options).values():
+            raise InputError("workers cannot share standard input; under torchrun, give each input as a file")
 
     def from_leader(self, value: T) -> T:
         box = [value]

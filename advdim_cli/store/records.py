@@ -9,6 +9,9 @@ import numpy as np
 
 from advdim_cli.store.schema import Record, Rows, attribute, dataset, group, json_attribute, require, rows
 
+NO_ATTACK = "none"
+"""The method of curves that were made from a certificate alone."""
+
 
 class Status(IntEnum):
     """What happened to one sample at one dimension."""
@@ -18,6 +21,13 @@ class Status(IntEnum):
     SKIPPED = 2
     DEAD_GRADIENT = 3
     UNSETTLED = 4
+    AT_TARGET = 5
+    BLACK_BOX_WON = 6
+
+
+def needed_search(status: np.ndarray) -> np.ndarray:
+    """For /status [N, D], the samples whose clean input does not already count as fooled."""
+    return (status[:, 0] != Status.CLEAN_ERROR) & (status[:, 0] != Status.AT_TARGET)
 
 
 def _integers(values: Any) -> tuple[int, ...]:
@@ -41,6 +51,11 @@ class Model(Record):
     trained_on: str = attribute(str, "hash of the training data", "")
     validation_accuracy: float = attribute(float, "of the weights that were kept", math.nan)
     test_accuracy: float = attribute(float, "on the test split; NaN where the data has none", math.nan)
+    regimen: dict[str, Any] = json_attribute(dict, "the options of --adversarial, --noise and --backdoor, if any")
+    robust_accuracy: float = attribute(float, "--adversarial: under attack, on validation data", math.nan)
+    trigger_success: float = attribute(
+        float, "--backdoor: the share of other classes' held-out samples that the trigger sends to the target", math.nan
+    )
     class_name: np.ndarray = dataset("class", str, "the name of each output")
     mean: np.ndarray = dataset("normalised", np.float32, "subtracted from each channel or feature inside the model")
     std: np.ndarray = dataset("normalised", np.float32, "the divisor that follows")
@@ -48,6 +63,12 @@ class Model(Record):
     training_loss: np.ndarray = dataset("epoch", np.float64, "mean cross-entropy over the epoch")
     validation_history: np.ndarray = dataset("epoch", np.float64, "validation accuracy after the epoch")
     learning_rate: np.ndarray = dataset("epoch", np.float64, "at the end of the epoch")
+    robust_history: np.ndarray | None = dataset(
+        "epoch", np.float64, "--adversarial: robust_accuracy after the epoch", None
+    )
+    trigger: np.ndarray | None = dataset(
+        "coordinate", np.float32, "--backdoor: the values that the trigger writes; NaN where it writes none", None
+    )
     weights: dict[str, np.ndarray] = group("one dataset for each entry of the network's state dict")
 
 
@@ -82,23 +103,21 @@ class Subspaces(WithRecipe):
 @dataclass(frozen=True, kw_only=True)
 class Result(Record):
     norm: float = attribute(float, "p of the budget's norm")
-    method: str = attribute(str, "the attack")
+    method: str = attribute(str, "the attack or certificate; several are joined by +")
     bounds: tuple[float, ...] = attribute(_reals, "the lowest and highest input value; infinite for none")
     box_width: float = attribute(float, "the mean width of the box, in the budget's units", math.inf)
     clean_error: float = attribute(float, "the share of samples misclassified before the attack")
     findings: dict[str, str] = json_attribute(dict, "reasons to doubt the result, by the check that found them")
 
     def check(self) -> None:
-        require(self.norm >= 1, "its norm is below 1")
+        require(self.norm >= 1 or self.norm == 0, "its norm is neither 0 nor at least 1")
         require(len(self.bounds) == 2 and self.box_width > 0, "its bounds are not an interval")
         require(all(isinstance(text, str) for text in self.findings.values()), "its findings are not text")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(Result, WithRecipe):
-    """What an attack found for each sample and dimension: /distance from min-norm, /eps and /fooled otherwise."""
-
-    kind: ClassVar[str] = "attack"
+class Sweep(Result, WithRecipe):
+    """A result for each sample and dimension."""
 
     experiment: str = attribute(str, "equal in files that differ only in their samples", "")
     selection: str = attribute(str, "equal in the shards of one run", "")
@@ -111,16 +130,38 @@ class Attack(Result, WithRecipe):
     status: np.ndarray = dataset(
         "sample dim", np.uint8, "how the search went", flags=tuple(status.name.lower() for status in Status)
     )
+
+    def check(self) -> None:
+        super().check()
+        require(self.status.max() < len(Status), "/status holds an unknown code")
+        require(len(self.shard) == 2 and 0 <= self.shard[0] < self.shard[1], "its shard is not I of N")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(Sweep):
+    """What an attack found for each sample and dimension: /eps and /fooled at fixed budgets, /distance otherwise."""
+
+    kind: ClassVar[str] = "attack"
+
+    target: np.ndarray | None = dataset("sample", np.int64, "--target: the class that counts as success", None)
     distance: np.ndarray | None = dataset(
-        "sample dim", np.float32, "norm of the smallest perturbation found; 0 for a clean error, inf if none", None
+        "sample dim", np.float32, "norm of the smallest perturbation found; 0 if already fooled, inf if none", None
     )
     eps: np.ndarray | None = dataset("eps", np.float64, "budgets, ascending", None)
-    fooled: np.ndarray | None = dataset("sample dim eps", np.uint8, "1 if misclassified within the budget", None)
+    fooled: np.ndarray | None = dataset("sample dim eps", np.uint8, "1 if fooled within the budget", None)
     reached_boundary: np.ndarray | None = dataset(
         "sample dim eps", np.uint8, "the paper's methods: 1 if a step reached the budget's boundary", None
     )
     outside_box: np.ndarray | None = dataset(
         "sample dim eps", np.float32, "the paper's methods: the share of coordinates left outside the box", None
+    )
+    rung: np.ndarray | None = dataset("rung", np.int64, "the largest d and its halves, ascending", None)
+    gradient_factor: np.ndarray | None = dataset(
+        "sample rung", np.float32, "by the gradient at the largest d's nearest example and by the box, the share of "
+        "the budget that does as much there as the whole budget does at each rung; NaN without an example", None,
+    )  # fmt: skip
+    elasticity: np.ndarray | None = dataset(
+        "sample", np.float32, "the margin's slope at that example over its mean slope from the clean input", None
     )
     examples: Rows | None = rows(
         "sample dim eps? *shape", np.float32, "--save-examples: what the model saw; the clean input if not fooled"
@@ -136,23 +177,57 @@ class Attack(Result, WithRecipe):
         require((self.eps is None) == (self.fooled is None), "it has only one of /eps and /fooled")
         require(self.distance is None or (self.distance >= 0).all(), "a distance is negative or NaN")
         require(self.fooled is None or self.fooled.max() <= 1, "/fooled holds more than 0 and 1")
-        require(self.status.max() < len(Status), "/status holds an unknown code")
-        require(len(self.shard) == 2 and 0 <= self.shard[0] < self.shard[1], "its shard is not I of N")
+        parts = {each is None for each in (self.rung, self.gradient_factor, self.elasticity)}
+        require(len(parts) == 1, "it has only some of /rung, /gradient_factor and /elasticity")
+
+    @property
+    def clean_success(self) -> float:
+        return float(np.mean(~needed_search(self.status)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificate(Sweep):
+    """For each sample and dimension, a radius within which no perturbation changes the correct class."""
+
+    kind: ClassVar[str] = "certificate"
+
+    smoothed: int = attribute(int, "1 if the radii are those of the smoothed classifier, not of the model", 0)
+    sigma: float = attribute(float, "smoothing: the noise's standard deviation", math.nan)
+    alpha: float = attribute(float, "smoothing: the chance that a radius is wrong", math.nan)
+    radius: np.ndarray = dataset(
+        "sample dim", np.float64, "no adversarial perturbation is smaller; 0 if misclassified or nothing was proved"
+    )
+    eps: np.ndarray | None = dataset("eps", np.float64, "--eps: the only radii that were tried", None)
+    smoothed_prediction: np.ndarray | None = dataset(
+        "sample dim", np.int64, "smoothing: the smoothed classifier's class; -1 where it abstains", None
+    )
+
+    def check(self) -> None:
+        super().check()
+        require((self.radius >= 0).all(), "a radius is negative or NaN")
+        require(bool(self.smoothed) == (self.smoothed_prediction is not None), "it is only partly marked as smoothed")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Curves(Result):
-    """success(d, eps): the share of all samples that end up misclassified, clean errors included."""
+    """success(d, eps): the share of all samples that end up misclassified, or in their target class."""
 
     kind: ClassVar[str] = "curves"
 
     family: str = attribute(str, "the family of subspaces")
     ambient_dim: int = attribute(int, "n, the number of input coordinates")
     samples: int = attribute(int, "the number of samples behind each value", 0)
+    at_target: float = attribute(
+        float, "for a targeted attack, the share of samples in their target class before it; otherwise NaN", math.nan
+    )
+    certificate: str = attribute(str, "the method behind /certified_max, if any", "")
+    smoothed: int = attribute(int, "1 if these curves are about the smoothed classifier, not the model", 0)
     exponent: float = attribute(float, "minus the slope of log distance against log d", math.nan)
     exponent_low: float = attribute(float, "its 95% bootstrap interval", math.nan)
     exponent_high: float = attribute(float, "its 95% bootstrap interval", math.nan)
     exponent_theory: float = attribute(float, "1/q; NaN where the theory does not apply", math.nan)
+    elasticity: float = attribute(float, "the typical /elasticity; the law needs it to be near 1", math.nan)
+    complete: int = attribute(int, "1 if no larger budget would raise any success", 0)
     spread_raw: float = attribute(float, "the mean gap between the highest and the lowest curve", math.nan)
     spread_rescaled: float = attribute(float, "the same after rescaling the budget", math.nan)
     dim: np.ndarray = dataset("dim", np.int64, "subspace dimensions d, ascending")
@@ -160,10 +235,22 @@ class Curves(Result):
     success: np.ndarray = dataset("dim eps", np.float64, "the share of samples misclassified")
     low: np.ndarray = dataset("dim eps", np.float64, "its 95% Wilson interval")
     high: np.ndarray = dataset("dim eps", np.float64, "its 95% Wilson interval")
+    rung: np.ndarray | None = dataset("rung", np.int64, "the largest d and its halves, ascending", None)
+    gradient_factor: np.ndarray | None = dataset(
+        "rung", np.float64, "what multiplies the budget at each rung, by the model's gradients and the box", None
+    )
+    certified_max: np.ndarray | None = dataset(
+        "dim eps", np.float64, "the share of samples not certified: no attack's success is higher", None
+    )
+
+    @property
+    def clean_success(self) -> float:
+        return self.clean_error if math.isnan(self.at_target) else self.at_target
 
     def check(self) -> None:
         super().check()
         require(((self.success >= 0) & (self.success <= 1)).all(), "a success rate lies outside 0 to 1")
+        require((self.rung is None) == (self.gradient_factor is None), "it has only one of /rung and /gradient_factor")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,4 +270,6 @@ class Stepsizes(Record):
         require((np.isfinite(self.stepsize) & (self.stepsize >= 0)).all(), "a step size is negative or not finite")
 
 
-KINDS: dict[str, type[Record]] = {record.kind: record for record in (Model, Subspaces, Attack, Curves, Stepsizes)}
+KINDS: dict[str, type[Record]] = {
+    record.kind: record for record in (Model, Subspaces, Attack, Certificate, Curves, Stepsizes)
+}

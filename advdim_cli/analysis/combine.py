@@ -1,0 +1,104 @@
+"""Different methods on the same samples and subspaces: the worst case of attacks, beside the best certificate."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from advdim_cli.analysis.merge import Named, differences_of_setting, merge
+from advdim_cli.errors import InputError, RunError
+from advdim_cli.recipes.families import FAMILIES
+from advdim_cli.recipes.stepsizes import SAME_BUDGET
+from advdim_cli.store.records import Attack, Certificate
+
+
+def combine(
+    parts: Sequence[Named], worst_case: bool = False, allow_missing: bool = False
+) -> tuple[Attack | None, Certificate | None]:
+    """Shards are merged first. Without `worst_case`, all attacks must be one experiment, and all certificates too."""
+    groups = defaultdict(list)
+    for name, sweep in parts:
+        groups[sweep.kind, sweep.experiment if worst_case else ""].append((name, sweep))
+    for group in groups.values():
+        if len({sweep.method for _, sweep in group}) > 1:
+            raise InputError(
+                f"{group[0][0]} and the other {group[0][1].kind}s are different experiments (they differ in method); "
+                "aggregate each alone, or give --worst-case to combine them"
+            )
+    wholes = [(group[0][0], merge(group, allow_missing)) for group in groups.values()]
+    for whole in wholes[1:]:
+        if problem := mismatch(wholes[0], whole):
+            raise InputError(problem)
+    attacks = [(name, sweep) for name, sweep in wholes if isinstance(sweep, Attack)]
+    certificates = [sweep for _, sweep in wholes if isinstance(sweep, Certificate)]
+    attack = reduce(_worse, (sweep for _, sweep in attacks)) if attacks else None
+    certificate = reduce(_better, certificates) if certificates else None
+    if attack and certificate:
+        _refuse_contradiction(attack, certificate)
+    return attack, certificate
+
+
+def mismatch(first: Named, second: Named) -> str | None:
+    """Why two whole sweeps cannot stand in one set of curves, if they cannot."""
+    one, other = first[1], second[1]
+    differing = differences_of_setting(one, other) + ["samples"] * (not np.array_equal(one.sample, other.sample))
+    if not differing and not np.array_equal(*(getattr(each, "target", None) for each in (one, other))):  # type: ignore[arg-type]
+        differing = ["target"]
+    if differing:
+        return f"{first[0]} and {second[0]} cannot be combined: they differ in {', '.join(differing)}"
+    for name, sweep in (first, second):
+        if getattr(sweep, "smoothed", 0):
+            return f"{name} certifies a smoothed classifier, so it bounds nothing about the model; aggregate it alone"
+        if sweep.method.startswith("paper-") and sweep.family in FAMILIES and FAMILIES[sweep.family].dense:
+            return f"{name} cannot be combined: in a dense subspace, the paper's method leaves the box"
+    return None
+
+
+def _joint_names(one: Attack | Certificate, other: Attack | Certificate) -> str:
+    return "+".join(sorted({*one.method.split("+"), *other.method.split("+")}))
+
+
+def _fooled_at(attack: Attack, budgets: np.ndarray) -> np.ndarray:
+    if attack.distance is not None:
+        return attack.distance[..., None] <= budgets
+    assert attack.fooled is not None and attack.eps is not None
+    return attack.fooled[..., np.abs(budgets[:, None] - attack.eps).argmin(axis=1)] > 0
+
+
+def _worse(one: Attack, other: Attack) -> Attack:
+    joint = replace(
+        one, method=_joint_names(one, other), findings=other.findings | one.findings, passes=one.passes + other.passes,
+        queries=one.queries + other.queries, reached_boundary=None, outside_box=None,
+    )  # fmt: skip
+    if one.rung is None:
+        joint = replace(joint, rung=other.rung, gradient_factor=other.gradient_factor, elasticity=other.elasticity)
+    if one.distance is not None and other.distance is not None:
+        return replace(joint, distance=np.minimum(one.distance, other.distance))
+    grids = [each.eps for each in (one, other) if each.eps is not None]
+    budgets = grids[0][np.isclose(grids[0][:, None], grids[-1], rtol=SAME_BUDGET, atol=0).any(axis=1)]
+    if not len(budgets):
+        raise InputError(f"the {one.method} and {other.method} attacks have no budget in common")
+    fooled = _fooled_at(one, budgets) | _fooled_at(other, budgets)
+    return replace(joint, distance=None, eps=budgets, fooled=fooled.astype(np.uint8))
+
+
+def _better(one: Certificate, other: Certificate) -> Certificate:
+    grids = [each.eps for each in (one, other) if each.eps is not None]
+    return replace(
+        one, method=_joint_names(one, other), findings=other.findings | one.findings,
+        radius=np.maximum(one.radius, other.radius), eps=np.union1d(*grids) if len(grids) == 2 else None,
+    )  # fmt: skip
+
+
+def _refuse_contradiction(attack: Attack, certificate: Certificate) -> None:
+    smallest = attack.distance
+    if smallest is None:
+        smallest = np.where(attack.fooled, np.asarray(attack.eps), np.inf).min(axis=2)  # type: ignore[arg-type]
+    if len(cells := np.argwhere(smallest < certificate.radius * (1 - 1e-6))):
+        row, column = cells[0]
+        raise RunError(
+            f"sample {attack.sample[row]} at d = {attack.dim[column]} has an example at {smallest[row, column]:g}, "
+            f"inside its certified radius of {certificate.radius[row, column]:g}; one of the two files is wrong"
+        )

@@ -1,0 +1,154 @@
+"""A random search that sees only scores, after Andriushchenko et al.'s Square Attack (arXiv 1912.00049).
+
+Each sample keeps a pattern over the input, which stands in for a gradient: the region turns it into the point that
+spends the radius on it. A query repaints one window of the pattern, and the change stays unless the margin falls.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advdim_cli.attacks.objective import Objective, where
+from advdim_cli.attacks.table import Table
+from advdim_cli.geometry.norms import EUCLIDEAN, largest
+from advdim_cli.geometry.regions import Region
+from advdim_cli.recipes.streams import Purpose
+
+_FIRST_SHARE, _HALVED_AFTER, _SMALLER = 0.4, 60, 8
+"""The largest window's share of the input, the age at which that has halved, and how much smaller a window can be."""
+_DAB, _ERASE = 0.25, 0.25
+"""Off ℓ∞: the longest change to the pattern relative to its length, and the share of queries that fade a window."""
+_MOST_CHANNELS = 4
+_DRAWS, _BLOCK = 12, 128
+_GROWTH = 1.15
+_LEAST_SHRINKAGE, _MOST_SHRINKAGE = 1.01, 1.3
+_FIRST_LOOK, _STALLED = 512, 1.03
+"""From this query on, a search for a distance ends if doubling its queries has gained less than this factor."""
+_HOPE = 4
+"""A doubtful search ends if this many more doublings, each gaining as much as the last, would not find an example."""
+
+
+@dataclass
+class Walkers(Table):
+    """One row a sample. `distance` and `best_point` describe the smallest example so far."""
+
+    sample: Tensor
+    pattern: Tensor
+    radius: Tensor
+    widest: Tensor
+    """While there is no example, the radius grows up to this."""
+    doubtful: Tensor
+    """Whether a gradient search has already failed at this radius."""
+    point: Tensor
+    margin: Tensor
+    """−∞ until the pattern has been scored at the current radius."""
+    distance: Tensor
+    best_point: Tensor
+
+    @classmethod
+    def start(
+        cls, region: Region, sample: Tensor, pattern: Tensor, radius: Tensor, widest: Tensor, doubtful: Tensor
+    ) -> "Walkers":
+        never = torch.full_like(radius, torch.inf)
+        return cls(sample, pattern, radius, widest, doubtful, region.origin(), -never, never, region.origin())
+
+    def step(self, objective: Objective, region: Region, draws: Tensor, age: int) -> None:
+        """One query."""
+        painted = _repainted(self.pattern, region, objective.classifier.shape, draws, age)
+        painted = torch.where(self.margin.isinf() | (self.margin > 0), self.pattern, painted)
+        point = region.steepest(region.restrict(painted), self.radius, roughly=True)
+        margin = objective.score(region.inputs(point), self.sample)
+        kept = margin >= self.margin  # A tie is kept, so that the walk crosses plateaus.
+        self.pattern, self.point = torch.where(kept, painted, self.pattern), torch.where(kept, point, self.point)
+        self.margin = torch.maximum(margin, self.margin)
+
+    def settle(self, objective: Objective, region: Region, grow: bool) -> None:
+        """Record the examples that the plain model bears out, and go on from a smaller radius."""
+        if len(ask := where(self.margin > 0)):
+            local, point = region.take(ask), self.point[ask]
+            margin, found = objective.decide(local.inputs(point), self.sample[ask]), local.distance(point)
+            better = where((margin > 0) & (found < self.distance[ask]))
+            self.distance[ask[better]], self.best_point[ask[better]] = found[better], point[better]
+            smaller = local.size(point) / (1 + self.margin[ask]).clamp(_LEAST_SHRINKAGE, _MOST_SHRINKAGE)
+            self.radius[ask] = torch.where(margin > 0, smaller, self.radius[ask])
+            self.margin[ask] = torch.where(margin > 0, -torch.inf, self.margin[ask].clamp(max=0))
+        if grow:
+            growing = self.distance.isinf() & (self.radius < self.widest)
+            self.radius = torch.where(growing, torch.minimum(self.radius * _GROWTH, self.widest), self.radius)
+            self.margin = torch.where(growing, -torch.inf, self.margin)
+
+
+def walk(objective: Objective, region: Region, walkers: Walkers, ages: range, shrink: bool) -> None:
+    """One query for each age, in the batch's region. Without `shrink`, a sample stops at its first example."""
+    active = torch.arange(len(walkers), device=walkers.sample.device)
+    part, local = walkers.take(active), region.take(walkers.sample)
+    last_distance, last_margin = walkers.distance.clone(), walkers.margin.clone()
+    for query, age in enumerate(ages):
+        if query % _BLOCK == 0:
+            draws = _draw(objective, part.sample, region.dim, age)
+        part.step(objective, local, draws[:, query % _BLOCK], age)
+        done = query + 1
+        if done % objective.stride and done < len(ages):
+            continue
+        part.settle(objective, local, grow=shrink and done % 4 == 0)
+        leaving = torch.zeros_like(part.distance, dtype=torch.bool) if shrink else part.distance.isfinite()
+        if done.bit_count() == 1:
+            hopeless = part.margin + _HOPE * (part.margin - last_margin[active]) < 0
+            stalled = torch.where(
+                part.distance.isinf(), part.doubtful & hopeless, part.distance * _STALLED > last_distance[active]
+            )
+            leaving |= stalled & (done >= _FIRST_LOOK)
+            last_distance[active], last_margin[active] = part.distance, part.margin
+        if len(staying := where(~leaving)) < len(part):
+            walkers.put(active, part)
+            if not len(staying):
+                return
+            active, part, local, draws = active[staying], part.take(staying), local.take(staying), draws[staying]
+    walkers.put(active, part)
+
+
+def first_patterns(objective: Objective, samples: Tensor) -> Tensor:
+    """Random stripes down a picture, to which convolutional networks are sensitive."""
+    shape = objective.classifier.shape
+    axes = _long_axes(shape)
+    striped = [1 if axis in axes[:-1] else length for axis, length in enumerate(shape)]
+    signs = [objective.stream(Purpose.SQUARE, row).signs(math.prod(striped)) for row in samples.tolist()]
+    stripes = torch.tensor(np.stack(signs), dtype=torch.float32, device=samples.device).reshape(-1, *striped)
+    return stripes.expand(-1, *shape).reshape(len(samples), -1).clone()
+
+
+def _draw(objective: Objective, samples: Tensor, dim: int, age: int) -> Tensor:
+    values = [objective.stream(Purpose.SQUARE, row, dim, age).uniform(_BLOCK * _DRAWS) for row in samples.tolist()]
+    return torch.tensor(np.stack(values), dtype=torch.float32, device=samples.device).reshape(-1, _BLOCK, _DRAWS)
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    """The axes that windows are cut from. A window spans the others, which are taken for channels."""
+    return [axis for axis, length in enumerate(shape) if length > _MOST_CHANNELS] or list(range(len(shape)))
+
+
+def _repainted(pattern: Tensor, region: Region, shape: tuple[int, ...], draws: Tensor, age: int) -> Tensor:
+    """The window lies over a coordinate that the subspace can move, and tends to shrink with age."""
+    place, size, strength, erase = draws[:, :4].split(1, dim=1)
+    anchor, axes = region.coordinate(place), _long_axes(shape)
+    share = _FIRST_SHARE / (1 + age / _HALVED_AFTER) * (-math.log(_SMALLER) * size).exp()
+    window = torch.ones_like(share).reshape(-1, *[1] * len(shape))
+    for axis, length in enumerate(shape):
+        if axis in axes:
+            side = ((share.log() / len(axes)).exp() * length).round().clamp_min(1)
+            position = anchor // math.prod(shape[axis + 1 :]) % length
+            first = (position - side // 2).clamp(torch.zeros_like(side), length - side)
+            offset = torch.arange(length, device=pattern.device) - first
+            factor = ((offset >= 0) & (offset < side)).float()
+        else:
+            factor = (draws[:, 4 + axis % 2 * _MOST_CHANNELS :][:, :length] < 0.5) * 2.0 - 1
+        window = window * factor.reshape(-1, *[length if each == axis else 1 for each in range(len(shape))])
+    window = window.reshape(len(pattern), -1)
+    if not region.norm.favours_steep_coordinates:  # Only signs count, so a query is wasted unless one of them flips.
+        return torch.where(window != 0, -window * (window * pattern).gather(1, anchor), pattern)
+    dab = window / EUCLIDEAN.size(window) * EUCLIDEAN.size(pattern) * _DAB * (2 * strength - 1)
+    painted = torch.where((erase < _ERASE) & (window != 0), pattern * 0.2, pattern + dab * (erase >= _ERASE))
+    return painted / largest(painted)

@@ -1,0 +1,97 @@
+"""Regions whose subspaces are spanned by coordinates, so that they meet the box in a box."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from advdim_cli.geometry.norms import TINY, by_sign, largest, make_norm
+from advdim_cli.geometry.regions import Region
+
+SEARCH_ROUNDS, _EXACT_ROUNDS = 12, 21
+
+
+@dataclass(frozen=True)
+class CoordinateRegion(Region):
+    """`order` [B, d] lists each row's coordinates; `down` ≤ 0 ≤ `up` are the moves that the box leaves them."""
+
+    aligned = True
+
+    order: Tensor
+    down: Tensor
+    up: Tensor
+
+    def take(self, rows: Tensor) -> Self:
+        clean, order, down, up = (each.index_select(0, rows) for each in (self.clean, self.order, self.down, self.up))
+        return replace(self, clean=clean, order=order, down=down, up=up)
+
+    def narrow(self, dim: int) -> Self:
+        return replace(self, dim=dim, order=self.order[:, :dim], down=self.down[:, :dim], up=self.up[:, :dim])
+
+    def embed(self, point: Tensor) -> Tensor:
+        vectors = point.new_zeros(*point.shape[:-1], self.clean.shape[1])
+        return vectors.scatter_(-1, self.order if point.ndim == 2 else self.order[:, None].expand_as(point), point)
+
+    def restrict(self, vectors: Tensor) -> Tensor:
+        return vectors.gather(1, self.order)
+
+    def measurable(self, point: Tensor) -> Tensor:
+        return point
+
+    def distance(self, point: Tensor) -> Tensor:
+        # Adding δ to x rounds it, and the example that is stored is the rounded one.
+        return self.norm.size((self.inputs(point) - self.clean) / self.scale)
+
+    def towards_box(self, point: Tensor) -> Tensor:
+        return point.clamp(self.down, self.up)
+
+    def _room(self, sign: Tensor) -> Tensor:
+        return torch.maximum(self.up * sign, self.down * sign)
+
+    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
+        room = self._room(gradient.sign())
+        # A coordinate that stands at a wall of the box and is pushed into it must not set the step's scale.
+        return self.norm.step(point, radius, gradient * (room + point.abs()).sign(), room, length)
+
+    def fit(self, direction: Tensor, radius: Tensor) -> Tensor:
+        sign = direction.sign()
+        room = self._room(sign)
+        return sign * self.norm.fit(direction.abs() * room.sign(), room, radius, SEARCH_ROUNDS)
+
+    def project(self, direction: Tensor, radius: Tensor) -> Tensor:
+        sign = direction.sign()
+        room = self._room(sign)
+        return sign * self.norm.shrink(direction.abs() * room.sign(), room, radius, _EXACT_ROUNDS)
+
+    def unlimited(self) -> tuple[Region, Tensor]:
+        room = torch.maximum(self.up, -self.down)
+        return replace(self, norm=make_norm(math.inf)), largest(torch.where(room < 1 / TINY, room, self._far()))
+
+    def steepest(self, gradient: Tensor, radius: Tensor, roughly: bool = False) -> Tensor:
+        sign = gradient.sign()
+        room = self._room(sign)
+        rounds = SEARCH_ROUNDS if roughly else _EXACT_ROUNDS
+        return sign * self.norm.steepest(gradient.abs() * room.sign(), room, radius, rounds)
+
+    def coordinate(self, draw: Tensor) -> Tensor:
+        return self.order.gather(1, (draw * self.dim).long().clamp(max=self.dim - 1))
+
+    @cached_property
+    def walls(self) -> tuple[Tensor, Tensor]:
+        """How far each of the n coordinates can fall and rise."""
+        return self.embed(-self.down), self.embed(self.up)
+
+    def extent(self, radius: Tensor) -> tuple[Tensor, Tensor]:
+        fall, rise = (self.norm.furthest(wall, radius) * self.scale for wall in self.walls)
+        return -fall, rise
+
+    def units(self) -> Tensor:
+        return torch.maximum(*self.walls).sign() * self.scale
+
+    def most_gain(self, weights: Tensor, radius: Tensor) -> Tensor:
+        fall, rise = (wall[:, None] for wall in self.walls)
+        room = by_sign(weights, rise, fall)
+        return self.norm.most_gain(weights.abs() * self.scale, room, radius[:, None])[..., 0]
