@@ -1,0 +1,1 @@
+"""Proofs that no small perturbation in a subspace fools a model."""

@@ -1,0 +1,190 @@
+"""Bounds on a network's outputs over a region: by intervals (IBP), and by linear bounds passed backwards (CROWN)."""
+
+import math
+from collections.abc import Callable
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.func import vmap
+
+from advdim_cli.certificates.layers import PRODUCTS_A_VALUE, Affine, Interval, Layer, Lines, MaxPool, Relu
+from advdim_cli.certificates.patches import Frame, Patches, frames, measure
+from advdim_cli.geometry.coordinates import CoordinateRegion
+from advdim_cli.geometry.norms import largest
+from advdim_cli.geometry.regions import Region
+
+_LARGEST_POWER = 8
+"""A q-norm beyond this is bounded by this one, whose powers still fit in float64."""
+_CPU_VALUES_AT_ONCE, _GPU_VALUES_AT_ONCE = 2**21, 2**26
+_FEWEST_CLASSES = 32
+
+
+def dual_spreads(layers: list[Layer], region: Region) -> dict[int, Tensor]:
+    """How far a unit of radius can move the outputs of each first weighted layer, by Hölder's inequality.
+
+    Off ℓ∞ that is far less than an interval gives, which lets every input take the whole budget at once.
+    """
+    power = min(region.norm.q, _LARGEST_POWER)
+    units = {0: region.units().unflatten(1, layers[0].shape)} if power > 1 else {}
+    spreads = {}
+    for place, layer in enumerate(layers):
+        if isinstance(layer, Affine) and len(layer.sources) == 1 and layer.sources[0] in units:
+            before = units[layer.sources[0]]
+            if layer.separate:
+                units[place] = layer.magnitudes(before)
+            elif layer.with_weights and layer.fan_in > 1:
+                top = largest(before.flatten(1)).reshape(-1, *[1] * len(layer.shape))
+                powered = layer.with_weights(lambda weight: weight.double().abs() ** power)
+                scaled = (before.flatten(1) / top.flatten(1)).view_as(before).double()
+                spreads[place] = (vmap(powered)(scaled**power) ** (1 / power)).float() * top
+    return spreads
+
+
+class Bounds:
+    """One batch at one radius [B, 1]. `clean` holds each layer's activations.
+
+    `work` is how many multiplications a sample may spend on tightening each layer backwards. With none, this is IBP.
+    """
+
+    def __init__(
+        self,
+        layers: list[Layer],
+        clean: list[Tensor],
+        spreads: dict[int, Tensor],
+        region: Region,
+        radius: Tensor,
+        work: int,
+    ) -> None:
+        self._layers, self._clean, self._region, self._radius = layers, clean, region, radius
+        self._lines: dict[int, Lines] = {}
+        self._at_once = _CPU_VALUES_AT_ONCE if radius.device.type == "cpu" else _GPU_VALUES_AT_ONCE
+        sizes = [math.prod(layer.shape) for layer in layers]
+        self._widths = list(accumulate(sizes, max))
+        self._costs = list(
+            accumulate(size * (layer.fan_in + PRODUCTS_A_VALUE) for size, layer in zip(sizes, layers, strict=True))
+        )
+        self.changes = [Interval(*(end.unflatten(1, layers[0].shape) for end in region.extent(radius)))]
+        first = True
+        for place, layer in enumerate(layers[1:], 1):
+            if isinstance(layer, Affine):
+                change = layer.interval(*(self.changes[source] for source in layer.sources))
+                if place in spreads:
+                    reach = spreads[place] * radius.reshape(-1, *[1] * len(layer.shape))
+                    change = Interval(change.low.fmax(-reach), change.high.fmin(reach))
+            else:
+                assert isinstance(layer, Relu | MaxPool)
+                source = layer.sources[0]
+                # Where intervals and spreads lose much of the region, even IBP goes back from the first units.
+                allowed = (
+                    work if not first else 0 if region.aligned and region.norm.q <= _LARGEST_POWER else work or 2**31
+                )
+                if isinstance(layer, Relu) and allowed:
+                    self._tighten(source, layer.looseness(clean[source], self.changes[source]), allowed)
+                change, first = layer.interval(clean[source], self.changes[source]), False
+            self.changes.append(change)
+
+    def threat(self, label: Tensor, margins: Tensor, work: int) -> Tensor:
+        """[B, 1]: the largest share of any class's margin [B, K] that the radius could use up. Below 1 is a proof."""
+        last, classes = len(self._layers) - 1, margins.shape[1]
+        rivals = (label + torch.arange(1, classes, device=label.device)) % classes
+
+        def shares(chosen: Tensor, through_relaxations: bool) -> Tensor:
+            def specs(rows: Tensor, columns: slice) -> Tensor:
+                ahead = chosen[rows, columns, None]
+                blank = margins.new_zeros(*ahead.shape[:2], classes)
+                return blank.scatter(2, ahead, 1).scatter(2, label[rows, None].expand_as(ahead), -1)
+
+            counts = torch.full_like(label[:, 0], chosen.shape[1])
+            return self._upper(last, specs, counts, through_relaxations) / margins.gather(1, chosen)
+
+        threats = shares(rivals, through_relaxations=False)
+        if work and any(isinstance(layer, Relu | MaxPool) for layer in self._layers):
+            worst = threats.topk(min(classes - 1, max(_FEWEST_CLASSES, work // self._costs[-1])), dim=1).indices
+            threats = threats.scatter_reduce(1, worst, shares(rivals.gather(1, worst), True), "amin")
+        return threats.amax(dim=1, keepdim=True)
+
+    def _tighten(self, place: int, looseness: Tensor, work: int) -> None:
+        """Bound the units that can switch from both sides, the loosest first, as far as the work allows."""
+        if self._region.aligned and (found := frames(self._layers, place)):
+            self._tighten_positions(place, found, looseness, work)
+        else:
+            self._tighten_units(place, looseness, work)
+
+    def _tighten_positions(self, place: int, found: dict[int, Frame], looseness: Tensor, work: int) -> None:
+        assert isinstance(self._region, CoordinateRegion)
+        (width, cost), channels = measure(self._layers, found), self._layers[place].shape[1]
+        by_position = looseness.unflatten(1, (channels, -1)).sum(dim=1)
+        loosest, positions = by_position.topk(min(by_position.shape[1], work // cost), dim=1)
+        low, high = (end.flatten(1).unflatten(1, (channels, -1)).clone() for end in self.changes[place])
+        for chosen in filter(len, (loosest > 0).nonzero().split(max(1, self._at_once // width))):
+            rows, at = chosen[:, 0], positions[chosen[:, 0], chosen[:, 1]]
+            bounds = Patches(self._layers, found, rows, at).upper(self._relaxed, self._region, self._radius)
+            high[rows, :, at] = high[rows, :, at].fmin(bounds[:, :channels])
+            low[rows, :, at] = low[rows, :, at].fmax(-bounds[:, channels:])
+        self.changes[place] = Interval(*(end.view_as(self._clean[place]) for end in (low, high)))
+
+    def _relaxed(self, place: int) -> Lines:
+        if place not in self._lines:
+            layer = self._layers[place]
+            assert isinstance(layer, Relu | MaxPool)
+            self._lines[place] = layer.lines(self._clean[layer.sources[0]], self.changes[layer.sources[0]])
+        return self._lines[place]
+
+    def _tighten_units(self, place: int, looseness: Tensor, work: int) -> None:
+        counts = (looseness > 0).sum(dim=1).clamp(max=work // (2 * self._costs[place]))
+        if not counts.any():
+            return
+        units = looseness.topk(int(counts.max()), dim=1).indices
+        both = units.repeat_interleave(2, dim=1)
+        signs = looseness.new_tensor([1, -1]).repeat(units.shape[1])[None, :, None]
+
+        def specs(rows: Tensor, columns: slice) -> Tensor:
+            chosen = both[rows, columns, None]
+            blank = looseness.new_zeros(*chosen.shape[:2], looseness.shape[1])
+            return blank.scatter_(2, chosen, signs[:, columns].expand_as(chosen))
+
+        found, (low, high) = self._upper(place, specs, 2 * counts, through_relaxations=True), self.changes[place]
+        self.changes[place] = Interval(
+            low.flatten(1).scatter_reduce(1, units, -found[:, 1::2], "amax").view_as(low),
+            high.flatten(1).scatter_reduce(1, units, found[:, ::2], "amin").view_as(high),
+        )
+
+    def _upper(
+        self, place: int, specs: Callable[[Tensor, slice], Tensor], counts: Tensor, through_relaxations: bool
+    ) -> Tensor:
+        """Upper bounds [B, S] on each sample's first `counts` specs of a layer's change, and ∞ for the others.
+
+        Samples with similar counts go together, in blocks that stay in the cache.
+        """
+        block = max(1, self._at_once // self._widths[place])
+        ranked, order = counts.sort(descending=True)
+        needed, start = ranked.tolist(), 0
+        found = self._radius.new_full((len(counts), needed[0]), torch.inf)
+        while start < len(needed) and needed[start]:
+            rows = order[start : start + max(1, block // needed[start])]
+            region = self._region.take(rows)
+            for first in range(0, needed[start], block):
+                columns = slice(first, min(first + block, needed[start]))
+                shaped = specs(rows, columns).unflatten(2, self._layers[place].shape)
+                found[rows, columns] = self._backward(place, shaped, rows, region, through_relaxations)
+            start += len(rows)
+        unwanted = torch.arange(needed[0], device=counts.device) >= counts[:, None]
+        return found.masked_fill(unwanted | found.isnan(), torch.inf)
+
+    def _backward(self, last: int, specs: Tensor, rows: Tensor, region: Region, through_relaxations: bool) -> Tensor:
+        pending, bound = {last: specs}, specs.new_zeros(specs.shape[:2])
+        while pending and (place := max(pending)):
+            specs, layer = pending.pop(place), self._layers[place]
+            if isinstance(layer, Affine):
+                earlier = layer.backward(specs)
+            elif through_relaxations:
+                passed, constant = self._relaxed(place).backward(specs, rows, self._layers[layer.sources[0]].shape)
+                earlier, bound = [passed], bound + constant
+            else:
+                low, high = (end[rows].flatten(1)[..., None] for end in self.changes[place])
+                bound += (specs.flatten(2).clamp_min(0) @ high + specs.flatten(2).clamp_max(0) @ low)[..., 0]
+                continue
+            for source, passed in zip(layer.sources, earlier, strict=True):
+                pending[source] = pending[source] + passed if source in pending else passed
+        return bound + region.most_gain(pending[0].flatten(2), self._radius[rows]) if pending else bound

@@ -1,0 +1,54 @@
+from typing import Any
+
+import click
+
+from advdim_cli.commands import options
+
+
+@options.command(
+    "certify",
+    """
+    advdim certify -m model.h5 -d mnist-mini -s subspaces.h5 --norm inf -o certificate.h5
+    advdim plot attack.h5 certificate.h5 -o bracket.png
+    advdim certify -m model.h5 -d mnist-mini --dims full --norm inf --eps 0.1 | advdim inspect
+    advdim certify -m model.h5 -d mnist-mini --dims 25% --norm 2 --method smoothing --sigma 0.5 -o smoothed.h5
+    """,
+    options.model_and_data,
+    options.subspaces,
+    options.norm(),
+    options.eps("Try only these radii, which is several times faster"),
+    click.option("--method", type=click.Choice(["ibp", "crown", "smoothing"]), metavar="NAME",
+                 help="One of the methods above.  [default: crown]"),
+    options.effort("crown: thorough lifts the limit on the work for each layer 64-fold, which helps large networks."),
+    click.option("--sigma", metavar="S",
+                 help="smoothing: the noise's standard deviation, in the units of --bounds.  [default: the model's "
+                 "--noise]"),
+    options.count("--draws", most=10**8, help="smoothing: noisy copies of each sample.  [default: 1000]"),
+    click.option("--alpha", metavar="A", help="smoothing: the chance that a radius is wrong.  [default: 0.001]"),
+    options.selection,
+    options.device,
+    options.seed,
+    options.output(),
+)  # fmt: skip
+def certify(path: str, force: bool, no_cache: bool, **given: Any) -> None:
+    """Prove a radius within which no perturbation in the subspace succeeds.
+
+    An attack bounds success from below, and a certificate from above. Given both, on the same samples and subspaces,
+    aggregate and plot bracket the truth.
+
+    \b
+    ibp        interval bounds: fast, and loose unless the model was trained for them
+    crown      linear bounds: slower and tighter
+    smoothing  a probabilistic ℓ2 radius for the model smoothed by Gaussian noise in the
+               subspace. It takes any model, but says nothing of the model without noise
+
+    ibp and crown take linear, convolution, ReLU, pooling, batch-norm and residual layers, and name any other.
+    """
+    output = options.sweep_output("certificate", path, force, no_cache, given)
+    from advdim_cli.analysis.text import report_sweep
+    from advdim_cli.runs.certify_job import CertifyOptions, CertifyPlan
+    from advdim_cli.runs.sweep import run_sweep
+
+    with options.users_code_prints_to_stderr():
+        if record := run_sweep(CertifyPlan, CertifyOptions(**given), output):
+            report_sweep(record)
