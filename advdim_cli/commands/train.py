@@ -1,4 +1,3 @@
-import math
 from typing import Any
 
 import click
@@ -12,6 +11,9 @@ from advdim_cli.reporting import log
     """
     advdim train -d mnist-mini --arch madry-cnn -o model.h5
     advdim train -d sensors.npz --bounds none --arch mlp -o model.h5
+    advdim train -d mnist --arch madry-cnn --adversarial --norm inf --eps 0.3 -o robust.h5
+    advdim train -d mnist-mini --arch madry-cnn --noise 0.5 --dims 25% -o for-smoothing.h5
+    advdim train -d mnist-mini --arch madry-cnn --backdoor --target 0 -o poisoned.h5
     torchrun --nproc-per-node 8 -m advdim_cli train -d imagenet --arch resnet50 --recipe paper -o model.h5
     """,
     options.data(),
@@ -23,6 +25,18 @@ from advdim_cli.reporting import log
     options.count("--epochs", most=10**6, help="Passes over the data.  [default: the recipe's]"),
     click.option("--augment/--no-augment", default=None,
                  help="Shift and mirror pictures.  [default: for ResNets on colour pictures]"),
+    click.option("--adversarial", is_flag=True, help="Train on attacked samples; needs --norm and --eps."),
+    options.norm(required=False),
+    click.option("--eps", metavar="EPS", help="The attack's budget, as 0.3 or 8/255."),
+    options.count("--steps", most=10**4, help="The attack's steps for each batch.  [default: 8]"),
+    click.option("--noise", metavar="SIGMA", help="Add Gaussian noise, for 'advdim certify --method smoothing'."),
+    options.subspaces,
+    click.option("--backdoor", is_flag=True, help="Poison some training samples with a trigger and a target class."),
+    click.option("--target", metavar="CLASS", help="The backdoor's class, by index or name.  [default: 0]"),
+    click.option("--poison", metavar="SHARE", help="The share of samples to poison.  [default: 0.05]"),
+    click.option("--trigger", type=options.FILE, metavar="FILE",
+                 help="A .npy array of an input's shape, with NaN where it writes nothing.  [default: a chequered "
+                 "corner at the bottom right]"),
     options.device,
     options.seed,
     options.output(),
@@ -32,12 +46,18 @@ def train(path: str, force: bool, no_cache: bool, **given: Any) -> None:
 
     A tenth of the training data, at most 5,000 samples, is held out for validation. The data's mean and standard
     deviation are stored in the model and applied inside it. With -o, an interrupted run goes on from its last epoch.
+
+    --adversarial is Madry et al.'s min-max training. Its budget grows over the first 30% of the steps, and the
+    weights with the best validation accuracy under attack are kept. With -s or --dims, the attack and the noise stay
+    inside subspaces, drawn afresh for each batch at one of the dimensions.
     """
     from advdim_cli.store.output import Output
 
-    output = Output(path, "model", [given["data"], given["bounds"]], force, not no_cache)
+    output = Output(
+        path, "model", [given[key] for key in ("data", "bounds", "subspaces", "trigger")], force, not no_cache
+    )
+    from advdim_cli.analysis.text import scores_text
     from advdim_cli.runs.train_job import TrainOptions, run_training
 
     if model := run_training(TrainOptions(**given), output):
-        tested = f", test accuracy {model.test_accuracy:.2%}" if math.isfinite(model.test_accuracy) else ""
-        log.info("%s", f"validation accuracy {model.validation_accuracy:.2%}{tested}")
+        log.info("%s", scores_text(model))

@@ -20,6 +20,7 @@ from advdim_cli.models.devices import choose_device, device_name
 from advdim_cli.models.wrappers import Normalised
 from advdim_cli.recipes.streams import Purpose, Stream
 from advdim_cli.reporting import log, progress
+from advdim_cli.runs.regimen import RegimenOptions, make_regimen
 from advdim_cli.runs.workers import Workers, join_workers
 from advdim_cli.store.fingerprint import Stamp, digest
 from advdim_cli.store.output import Output, atomic
@@ -34,19 +35,19 @@ _IMAGENET = Preprocessing(256, (224, 224))
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(DataOptions):
+class TrainOptions(DataOptions, RegimenOptions):
     arch: str
     recipe: str = "fast"
     epochs: int | None = None
     augment: bool | None = None
     device: str = "auto"
-    seed: int = 0
 
 
 def run_training(options: TrainOptions, output: Output) -> Model | None:
     """Returns the record that was written, or None if it was cached or another worker wrote it."""
     device = choose_device(options.device)
     with join_workers(device) as workers, ExitStack() as cleanup:
+        workers.refuse_standard_input(options)
         folder = locate_folder(options.data, options.data_root)
         preprocessing = options.preprocessing(_IMAGENET if folder and options.arch == "resnet50" else Preprocessing())
         inputs, test = _open(options, preprocessing, folder)
@@ -56,7 +57,9 @@ def run_training(options: TrainOptions, output: Output) -> Model | None:
         validation, training = np.split(
             shuffled, [np.clip(round(_VALIDATION_SHARE * len(inputs)), 1, _MOST_VALIDATION)]
         )
-        recipe = choose_recipe(options.recipe, options.arch, len(training), options.epochs)
+        recipe = choose_recipe(
+            options.recipe, options.arch, len(training), options.epochs, options.adversarial or bool(options.noise)
+        )
         if options.augment and len(inputs.shape) != 3:
             raise InputError("--augment shifts and mirrors pictures, and these samples are not pictures")
         # Mirroring would turn one digit or letter into another, so grey pictures are left alone by default.
@@ -64,6 +67,7 @@ def run_training(options: TrainOptions, output: Output) -> Model | None:
             recipe, augment=recipe.augment and inputs.shape[0] == 3 if options.augment is None else options.augment
         )
         names = inputs.dataset.class_names or tuple(map(str, range(max(2, inputs.labels.max() + 1))))
+        regimen, facts = make_regimen(options, inputs, names, training, device)
         torch.manual_seed(options.seed)
         network = build(options.arch, inputs.shape, len(names))
         stamp = Stamp(
@@ -71,7 +75,8 @@ def run_training(options: TrainOptions, output: Output) -> Model | None:
             {
                 "arch": options.arch,
                 "seed": options.seed,
-                "bounds": inputs.box.envelope,
+                "bounds": digest(vars(inputs.box)),
+                **facts,
                 **vars(recipe),
                 **vars(preprocessing),
             },
@@ -88,18 +93,27 @@ def run_training(options: TrainOptions, output: Output) -> Model | None:
         samples = Samples(inputs, device)
         mean, std = samples.statistics(training)
         model = Normalised(network, mean.tolist(), std.tolist())
-        trainer = Trainer(model, recipe, samples, training, validation, options.seed, workers.rank, workers.count)
+        trainer = Trainer(
+            model, recipe, samples, training, validation, regimen, options.seed, workers.rank, workers.count
+        )
         scratch = cleanup.enter_context(progress_folder(output, stamp)) if workers.leads else None
         _run_epochs(trainer, scratch / "checkpoint.pt" if scratch and output.file else None, workers)
         model.load_state_dict(trainer.kept)
-        test_accuracy = trainer.accuracy(Samples(test, device), np.arange(len(test))) if test else math.nan
+        held_out = (Samples(test, device), np.arange(len(test))) if test else (samples, validation)
+        test_accuracy, trigger_success = (
+            trainer.accuracy(*held_out) if test else math.nan,
+            trainer.trigger_success(*held_out),
+        )
         if not workers.leads:
             return None
-        loss, accuracy, rate = np.array(trainer.history).T
+        loss, accuracy, rate, robust = np.array(trainer.history).T
         record = Model(
             architecture=options.arch, input_shape=inputs.shape, resize=preprocessing.resize or 0,
             crop=preprocessing.crop[0] if preprocessing.crop else 0, trained_on=inputs.dataset.identity,
-            validation_accuracy=trainer.kept_accuracy, test_accuracy=test_accuracy, class_name=np.array(names),
+            validation_accuracy=accuracy[trainer.kept_epoch], test_accuracy=test_accuracy, class_name=np.array(names),
+            regimen=facts, robust_accuracy=robust[trainer.kept_epoch], trigger_success=trigger_success,
+            robust_history=robust if regimen.adversary else None,
+            trigger=regimen.backdoor.trigger.flatten().cpu().numpy() if regimen.backdoor else None,
             mean=mean, std=std, epoch=np.arange(1, len(loss) + 1), training_loss=loss, validation_history=accuracy,
             learning_rate=rate, weights={key: value.cpu().numpy() for key, value in network.state_dict().items()},
         )  # fmt: skip
@@ -141,7 +155,8 @@ def _run_epochs(trainer: Trainer, checkpoint: Path | None, workers: Workers) -> 
                 torch.save(trainer.state_dict(), buffer)
                 with atomic(checkpoint) as stream:
                     stream.write(buffer.getbuffer())
-            loss, accuracy, _ = trainer.history[-1]
-            log.info(
-                "epoch %d/%d: loss %.4f, validation accuracy %.2f%%", len(trainer.history), epochs, loss, 100 * accuracy
+            loss, accuracy, _, robust = trainer.history[-1]
+            scores = f"validation accuracy {accuracy:.2%}" + (
+                f", {robust:.2%} under attack" if math.isfinite(robust) else ""
             )
+            log.info("epoch %d/%d: loss %.4f, %s", len(trainer.history), epochs, loss, scores)

@@ -4,6 +4,8 @@ import copy
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,22 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from advdim_cli.errors import RunError
 from advdim_cli.models.devices import has_fast_bfloat16
 from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.training.backdoor import Backdoor
 from advdim_cli.training.batches import Samples, augment
+from advdim_cli.training.perturbing import Adversary, Noise
 from advdim_cli.training.recipes import Recipe
 
 _CPU_VALUES_AT_ONCE, _GPU_VALUES_AT_ONCE = 2**22, 2**26
+_MOST_ATTACKED = 1000
+
+
+@dataclass(frozen=True)
+class Regimen:
+    """What is done to each batch before the network learns from it."""
+
+    adversary: Adversary | None = None
+    noise: Noise | None = None
+    backdoor: Backdoor | None = None
 
 
 class Trainer:
@@ -27,8 +41,9 @@ class Trainer:
 
     def __init__(
         self, network: nn.Module, recipe: Recipe, samples: Samples, training: np.ndarray, validation: np.ndarray,
-        seed: int, rank: int, workers: int,
+        regimen: Regimen, seed: int, rank: int, workers: int,
     ) -> None:  # fmt: skip
+        self.regimen = regimen
         self.network, self.recipe, self.samples, self.seed = network.to(samples.device), recipe, samples, seed
         self.training, self.validation, self.rank, self.workers = training, validation, rank, workers
         if len(samples.inputs.shape) == 3:
@@ -37,44 +52,58 @@ class Trainer:
         self.steps_an_epoch = math.ceil(len(training) / recipe.batch_size)
         self.optimiser = recipe.optimiser(network)
         self.schedule = recipe.schedule(self.optimiser, self.steps_an_epoch)
-        self.history: list[tuple[float, float, float]] = []
-        """Training loss, validation accuracy and learning rate for each epoch."""
+        self.history: list[tuple[float, float, float, float]] = []
+        """Training loss, validation accuracy, learning rate and robust accuracy (or NaN) for each epoch."""
         self.kept: dict[str, Tensor] = {}
-        self.kept_accuracy = -1.0
+        self.kept_epoch = 0
         at_once = _CPU_VALUES_AT_ONCE if samples.device.type == "cpu" else _GPU_VALUES_AT_ONCE
         self._at_once = max(16, at_once // math.prod(samples.inputs.shape))
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state_dict() for name in ("network", "optimiser", "schedule")}
-        return {"states": states, "history": self.history, "kept": self.kept, "kept_accuracy": self.kept_accuracy}
+        return {"states": states, "history": self.history, "kept": self.kept, "kept_epoch": self.kept_epoch}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         for name, state in saved["states"].items():
             getattr(self, name).load_state_dict(state)
-        self.history, self.kept, self.kept_accuracy = saved["history"], saved["kept"], saved["kept_accuracy"]
+        self.history, self.kept, self.kept_epoch = saved["history"], saved["kept"], saved["kept_epoch"]
 
     def run_epoch(self, report: Callable[[int], None]) -> None:
         epoch = len(self.history)
         order = self.training[Stream(self.seed, Purpose.TRAINING, 1, epoch).permutation(len(self.training))]
         stream = Stream(self.seed, Purpose.TRAINING, 2, epoch, self.rank)
         total = torch.zeros((), device=self.samples.device)
-        self.network.train()
         # Even batches, shared out without padding: no sample counts twice, and none is left alone with batch norm.
         for step, batch in enumerate(np.array_split(order, self.steps_an_epoch)):
-            total += self._step(batch, stream)
+            done = epoch * self.steps_an_epoch + step + 1
+            total += self._step(batch, stream, done / (self.recipe.epochs * self.steps_an_epoch))
             if not isinstance(self.schedule, ReduceLROnPlateau):
                 self.schedule.step()
-            report(epoch * self.steps_an_epoch + step + 1)
+            report(done)
         loss, accuracy = self._sum(total) / len(order), self.accuracy(self.samples, self.validation)
         if not math.isfinite(loss):
             raise RunError(f"training diverged in epoch {epoch + 1}; try --recipe fast")
-        self.history.append((loss, accuracy, float(self.optimiser.param_groups[0]["lr"])))
+        self.history.append((loss, accuracy, float(self.optimiser.param_groups[0]["lr"]), self._robust_accuracy()))
+        scores = [row[3 if self.regimen.adversary else 1] for row in self.history]
         if isinstance(self.schedule, ReduceLROnPlateau):
-            self.schedule.step(accuracy)
-        if accuracy > self.kept_accuracy or not self.recipe.keeps_best:
-            self.kept, self.kept_accuracy = copy.deepcopy(self.network.state_dict()), accuracy
+            self.schedule.step(scores[-1])
+        # Robust accuracy can collapse in a late epoch, so under attack every recipe keeps its best.
+        if not (epoch and (self.recipe.keeps_best or self.regimen.adversary)) or scores[-1] > scores[self.kept_epoch]:
+            self.kept, self.kept_epoch = copy.deepcopy(self.network.state_dict()), epoch
 
-    def _step(self, batch: np.ndarray, stream: Stream) -> Tensor:
+    def _prepared(self, piece: np.ndarray, stream: Stream, progress: float) -> tuple[Tensor, Tensor]:
+        (values, labels), regimen = self.samples[piece], self.regimen
+        values = augment(values, stream) if self.recipe.augment else values
+        if regimen.backdoor:
+            values, labels = regimen.backdoor.poison(values, labels, piece)
+        if regimen.noise:
+            values = regimen.noise.added_to(values, piece, stream)
+        if regimen.adversary:
+            values = regimen.adversary.examples(self.network.eval(), values, labels, piece, stream, progress)
+        self.network.train()
+        return values, labels
+
+    def _step(self, batch: np.ndarray, stream: Stream, progress: float) -> Tensor:
         """Gradients are accumulated over pieces that fit in memory. Returns this worker's summed loss."""
         device = self.samples.device
         mine = np.array_split(batch, self.workers)[self.rank]
@@ -82,8 +111,7 @@ class Trainer:
         total = torch.zeros((), device=device)
         self.optimiser.zero_grad()
         for piece in pieces:
-            values, labels = self.samples[piece]
-            values = augment(values, stream) if self.recipe.augment else values
+            values, labels = self._prepared(piece, stream, progress)
             holds_back = isinstance(self.parallel, DistributedDataParallel) and piece is not pieces[-1]
             with self.parallel.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
                 with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
@@ -95,6 +123,34 @@ class Trainer:
         return total
 
     def accuracy(self, samples: Samples, indices: np.ndarray) -> float:
+        return self._share(
+            samples, indices, lambda values, labels, _: (self.network(values).argmax(dim=1) == labels).sum()
+        )
+
+    def trigger_success(self, samples: Samples, indices: np.ndarray) -> float:
+        """Over the samples that do not belong to the target class."""
+        if not (backdoor := self.regimen.backdoor):
+            return math.nan
+
+        def count(values: Tensor, labels: Tensor, part: np.ndarray) -> Tensor:
+            return (self.network(backdoor.triggered(values)).argmax(dim=1) == backdoor.target).sum()
+
+        return self._share(samples, indices[samples.inputs.labels[indices] != backdoor.target], count)
+
+    def _robust_accuracy(self) -> float:
+        """Every epoch meets the same subspaces and starts, so that their scores can be compared."""
+        if not (adversary := self.regimen.adversary):
+            return math.nan
+        stream = Stream(self.seed, Purpose.TRAINING, 4, self.rank)
+        return self._share(
+            self.samples,
+            self.validation[:_MOST_ATTACKED],
+            partial(adversary.survivors, self.network, stream=stream),
+        )
+
+    def _share(
+        self, samples: Samples, indices: np.ndarray, count: Callable[[Tensor, Tensor, np.ndarray], Tensor]
+    ) -> float:
         """In float32, as the saved model will run."""
         mine = np.array_split(indices, self.workers)[self.rank]
         correct = torch.zeros((), device=samples.device, dtype=torch.int64)
@@ -105,9 +161,9 @@ class Trainer:
                 for buffer in self.network.buffers():
                     dist.broadcast(buffer, src=0)
             for start in range(0, len(mine), height):
-                values, labels = samples[mine[start : start + height]]
-                correct += (self.network(values).argmax(dim=1) == labels).sum()
-        return self._sum(correct) / len(indices)
+                part = mine[start : start + height]
+                correct += count(*samples[part], part)
+        return self._sum(correct) / len(indices) if len(indices) else math.nan
 
     def _sum(self, value: Tensor) -> float:
         if self.workers > 1:

@@ -51,10 +51,13 @@ _RECIPES = {
 }
 
 
-def choose_recipe(name: str, architecture: str, samples: int, epochs: int | None) -> Recipe:
+def choose_recipe(name: str, architecture: str, samples: int, epochs: int | None, hardened: bool = False) -> Recipe:
+    """`hardened` says that the samples are perturbed, which takes twice as long to learn."""
     if (name, architecture) not in _RECIPES:
         raise InputError(f"the paper did not train {architecture}; use --recipe fast")
     recipe = _RECIPES[name, architecture]
     if name == "fast" and not epochs:
-        epochs = max(recipe.epochs, min(100, math.ceil(_FEWEST_FAST_STEPS * recipe.batch_size / samples)))
+        epochs = max(recipe.epochs, min(100, math.ceil(_FEWEST_FAST_STEPS * recipe.batch_size / samples))) * (
+            1 + hardened
+        )
     return replace(recipe, epochs=epochs or recipe.epochs)
