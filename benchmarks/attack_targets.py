@@ -1,6 +1,5 @@
 """advdim's attacks beside the peers', on the same weights, samples and subspaces."""
 
-import math
 from functools import cache
 
 import numpy as np
@@ -76,12 +75,9 @@ def min_norm(case, p):
         return (np.array(found)[..., None] <= budgets).mean()
 
     def best_given(factor, names):
-        steps = math.ceil(factor * ours.seconds / ours.distance.size / pass_seconds)
+        steps = peers.steps_within(case.name, factor * ours.seconds, ours.distance.size)
         return max((success(name, steps), name, steps) for name in names)
 
-    # The fastest PGD's pass is cheaper than any of these attacks', so they get at least the time that is stated.
-    peer, size, _, _ = peers.fastest_pgd(case.name, math.inf)
-    pass_seconds = peers.run_pgd(case, peer, size, np.arange(size), case.ambient_dim, math.inf, 1e-4)[1] / size / 16
     at_five, name, steps = best_given(5, peers.min_norm_attacks(p, 1))
     factor = 10 if at_five < wanted else 2.5
     other = best_given(factor, [name])[0]

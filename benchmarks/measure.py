@@ -39,7 +39,9 @@ def advdim(*arguments, output="out.h5"):
     if output.endswith(".h5"):
         with h5py.File(scratch(output)) as file:
             contents = dict(file.attrs) | {
-                key: file[key][()] for key in ("sample", "dim", "distance", "fooled") if key in file
+                key: file[key][()]
+                for key in ("sample", "dim", "distance", "fooled", "target", "radius", "success")
+                if key in file
             }
     return SimpleNamespace(seconds=seconds, memory=memory, **contents)
 

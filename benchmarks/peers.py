@@ -19,16 +19,30 @@ sys.modules["visdom"] = MagicMock()  # adversarial-library imports it, for plots
 warnings.simplefilter("ignore")
 
 
-class Masked(torch.nn.Module):
+class Contiguous(torch.nn.Module):
+    """A channels-last network whose gradient is contiguous again, which torchattacks needs."""
+
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+        self.training = False
+
+    def seen(self, inputs):
+        return inputs
+
+    def forward(self, inputs):
+        return self.network(self.seen(inputs.flatten(1).view_as(inputs)))
+
+
+class Masked(Contiguous):
     """The model as seen through a subspace: moves outside the mask do nothing, and get no gradient."""
 
     def __init__(self, network, clean, mask):
-        super().__init__()
-        self.network, self.clean, self.mask = network, clean, mask
+        super().__init__(network)
+        self.clean, self.mask = clean, mask
 
-    def forward(self, inputs):
-        inputs = inputs.flatten(1).view_as(inputs)  # Makes the gradient contiguous again, which torchattacks needs.
-        return self.network(torch.lerp(self.clean, inputs, self.mask))
+    def seen(self, inputs):
+        return torch.lerp(self.clean, inputs, self.mask)
 
 
 def _torchattacks(model, x, y, p, budget, stepsize, steps):
@@ -132,6 +146,17 @@ def fastest_pgd(name, p):
             entries.append((run_pgd(*race, steps=4 if name == "resnet50" else 16)[1] / size, peer, size))
     _, peer, size = min(entries)
     return peer, size, *timed(sys.executable, __file__, json.dumps([name, case.device, peer, size, p]))
+
+
+def steps_within(name, seconds, samples):
+    """The fastest PGD's pass is cheaper than any other attack's, so these steps take at least that long."""
+    return math.ceil(seconds / samples / _pass_seconds(name))
+
+
+@cache
+def _pass_seconds(name):
+    case, (peer, size, _, _) = CASES[name], fastest_pgd(name, math.inf)
+    return run_pgd(case, peer, size, np.arange(size), case.ambient_dim, math.inf, 1e-4)[1] / size / 16
 
 
 if __name__ == "__main__":

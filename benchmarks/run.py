@@ -6,6 +6,9 @@ import click
 import torch
 
 import attack_targets
+import attacker_targets
+import defence_targets
+import prediction_targets
 import tool_targets
 from advdim_cli.models.devices import choose_device, device_name, has_fast_bfloat16
 from cases import CASES, DATA, MODELS
@@ -16,6 +19,23 @@ ATTACK_PARTS = {
     "fixed": attack_targets.fixed_budget,
     "thorough": attack_targets.thorough,
     "gpu": attack_targets.gpu,
+    "predict": prediction_targets.prediction,
+}
+SINGLE_PARTS = {
+    "memory": tool_targets.memory,
+    "commands": tool_targets.commands,
+    "fgsm": attacker_targets.fgsm,
+    "targeted": attacker_targets.targeted,
+    "sparse": attacker_targets.sparse,
+    "square": attacker_targets.square,
+    "autoattack": attacker_targets.autoattack,
+    "certificates": defence_targets.certificates,
+}
+TRAINING_PARTS = {
+    "training": tool_targets.training,
+    "smoothing": defence_targets.smoothing,
+    "backdoor": defence_targets.backdoor,
+    "adversarial": defence_targets.adversarial,
 }
 NORMS = {"inf": math.inf, "2": 2, "1": 1}
 
@@ -25,7 +45,7 @@ def choice(name, values):
 
 
 @click.command(help=__doc__)
-@choice("--part", [*ATTACK_PARTS, "memory", "commands", "training"])
+@choice("--part", [*ATTACK_PARTS, *SINGLE_PARTS, *TRAINING_PARTS])
 @choice("--model", CASES)
 @choice("--norm", NORMS)
 @click.option("--device", default="cpu", show_default=True)
@@ -47,12 +67,11 @@ def main(part, model, norm, device):
         for measure in (ATTACK_PARTS[each] for each in part if each in ATTACK_PARTS):
             for p in norm:
                 measure(CASES[name], NORMS[p])
-    if "memory" in part:
-        tool_targets.memory()
-    if "commands" in part:
-        tool_targets.commands()
-    if "training" in part:
-        tool_targets.training(device)
+    for each in part:
+        if each in SINGLE_PARTS:
+            SINGLE_PARTS[each]()
+        elif each in TRAINING_PARTS:
+            TRAINING_PARTS[each](device)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The file format, and what happens to files that are in the way, damaged or hostile."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -154,3 +155,19 @@ def test_a_damaged_file_gives_a_clear_error_or_the_same_values(files, name):
     """In a process of its own, because the HDF5 library could crash or hang on these."""
     fuzzer = subprocess.run([sys.executable, ROOT / "tests/fuzz_reader.py", files / f"{name}.h5", "400"], timeout=30)
     assert fuzzer.returncode == 0
+
+
+def test_files_of_the_first_release_open_whole(cli):
+    folder = ROOT / "tests/released/0.1.0"
+    for file in folder.glob("*.h5"):
+        printed = json.loads(cli(f"inspect {file} --format json").out)
+        with h5py.File(file) as stored:
+            assert {key for key, item in stored.items() if "long_name" in item.attrs} == set(printed["shapes"])
+    subject = f"-m {folder}/model.h5 -d {folder}/data.npz"
+    cli(f"verify {folder}/attack.h5 {subject}")
+    old, new = load(folder / "curves.h5"), cli.make(f"aggregate {folder}/attack.h5")
+    assert np.array_equal(old.success, new.success) and old.exponent == new.exponent
+    cli(f"attack {subject} -s {folder}/subspaces.h5 --norm 2 --eps 0.5 --stepsizes {folder}/stepsizes.h5 -o again.h5")
+    cli(f"aggregate --worst-case {folder}/attack.h5 again.h5 -o both.h5")
+    cli(f"predict {folder}/curves.h5 --dims 9 --success 0.5")
+    cli(f"plot {folder}/curves.h5 {folder}/model.h5 -o old.png")

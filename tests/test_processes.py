@@ -19,7 +19,7 @@ TORCHRUN = "torchrun --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-en
 TORCHRUN += " --local-addr 127.0.0.1 -m advdim_cli"
 # Small batches give many points to resume from, without making the job long.
 IN_SMALL_BATCHES = (
-    "from advdim_cli.runs.attack_batches import Attacker; Attacker.largest_batch = lambda self: 4\n"
+    "from advdim_cli.runs.attacker import Attacker; Attacker.largest_batch = lambda self: 4\n"
     "from advdim_cli.commands.main import main; main()"
 )
 
@@ -132,7 +132,8 @@ def test_light_commands_never_import_torch(cli, attack):
     cli(f"{attack} -o attack.h5")
     lines = [
         "--help", "attack --help", "stepsize --norm 2 --eps 1", "sample-subspaces --like attack.h5 --dims 3 -o s.h5",
-        "aggregate attack.h5 -o c.h5", "plot c.h5 -o c.png", "inspect c.h5",
+        "aggregate attack.h5 -o c.h5", "plot c.h5 -o c.png", "inspect c.h5", "certify --help",
+        "predict c.h5 --dims full --success 0.5",
     ]  # fmt: skip
     script = "import sys; from advdim_cli.commands.main import run\n"
     script += f"sys.exit(any(run(line.split()) for line in {lines}) or 'torch' in sys.modules)"

@@ -6,6 +6,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from advdim_cli.attacks.methods import METHODS
@@ -13,6 +14,7 @@ from advdim_cli.commands.main import cli as advdim
 from advdim_cli.data.layouts import MOVES
 from advdim_cli.models.architectures import ARCHITECTURES
 from advdim_cli.recipes.families import FAMILIES
+from advdim_cli.runs import certify_job
 from helpers import ROOT, load, shell
 
 EXAMPLES = ROOT / "examples"
@@ -47,6 +49,7 @@ def test_verify_shares_no_code_with_the_search():
     ("command", "option", "table"),
     [
         ("attack", "method", METHODS),
+        ("certify", "method", certify_job.METHODS),
         ("train", "arch", ARCHITECTURES),
         ("sample-subspaces", "family", FAMILIES),
         ("train", "layout", MOVES),
@@ -94,6 +97,34 @@ def test_sensors_example(cli):
 def test_parallel_example(cli):
     example(f"{EXAMPLES}/parallel.sh")
     assert load("curves.h5").samples == 100
+
+
+def test_attackers_example(cli, mlp):
+    shutil.copy(mlp, "model.h5")
+    example(f"SAMPLES=12 {EXAMPLES}/attackers.sh model.h5")
+    worst = load("worst-case.h5")
+    assert worst.method == "fgsm+min-norm+square"
+    assert (worst.success >= load("fgsm.h5").fooled.mean(axis=0)).all()
+    assert 1 <= np.median(load("fewest.h5").distance[:, -1]) < 50
+
+
+def test_defences_example(cli):
+    example(f"SAMPLES=12 ARCH=mlp EPOCHS=4 {EXAMPLES}/defences.sh")
+    bracket = load("bracket.h5")
+    assert (bracket.success <= bracket.certified_max).all() and bracket.certified_max.min() < 0.5
+    assert np.median(load("smoothed.h5").radius) > 0.25
+
+
+def test_backdoor_example(cli):
+    example(f"SAMPLES=40 ARCH=mlp {EXAMPLES}/backdoor.sh")
+    clean, poisoned = (np.isfinite(load(f"{name}.h5").distance[:, 0]).mean() for name in ("clean", "poisoned"))
+    assert clean < 0.3 and poisoned > 0.9
+
+
+def test_reproduction_example(cli):
+    example(f"SIZE=quick {EXAMPLES}/reproduce.sh mnist")
+    assert len(list(Path().glob("figure-*.png"))) == 5
+    assert load("mnist-linf.h5").exponent == pytest.approx(1, abs=0.25)
 
 
 def test_slurm_and_reading_examples(cli, mlp):

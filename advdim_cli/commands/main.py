@@ -14,9 +14,11 @@ import click
 from advdim_cli.commands import options
 from advdim_cli.commands.aggregate import aggregate
 from advdim_cli.commands.attack import attack
+from advdim_cli.commands.certify import certify
 from advdim_cli.commands.completion import completion
 from advdim_cli.commands.inspect import inspect
 from advdim_cli.commands.plot import plot
+from advdim_cli.commands.predict import predict
 from advdim_cli.commands.sample_subspaces import sample_subspaces
 from advdim_cli.commands.stepsize import stepsize
 from advdim_cli.commands.train import train
@@ -39,7 +41,19 @@ class _Group(options.Command, click.Group):
 @click.group(
     "advdim",
     cls=_Group,
-    commands=[train, sample_subspaces, attack, aggregate, plot, inspect, verify, stepsize, completion],
+    commands=[
+        train,
+        sample_subspaces,
+        attack,
+        certify,
+        aggregate,
+        plot,
+        predict,
+        inspect,
+        verify,
+        stepsize,
+        completion,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     examples="""
         advdim train -d mnist-mini --arch madry-cnn -o model.h5

@@ -10,43 +10,60 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import SubFigure
 
 from advdim_cli.analysis import law
-from advdim_cli.analysis.text import exponent_text
+from advdim_cli.analysis.text import certificate_text, exponent_text, findings_of
 from advdim_cli.errors import InputError
 from advdim_cli.figures.style import Panel, describe, plain_log_ticks
-from advdim_cli.store.records import Curves
+from advdim_cli.store.records import NO_ATTACK, Curves
 
 _COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0.9, 0, 256)))
+_TITLES = {
+    "none": "as measured",
+    "theory": "rescaled",
+    "half-normal": "Eq. B.15",
+    "gradient": "by gradients",
+    "fitted": "fitted",
+}
+_LABELS = {
+    "none": r"budget $\varepsilon$",
+    "half-normal": r"$\varepsilon\,F^{-1}(1-1/d)\,/\,F^{-1}(1-1/n)$",
+    "gradient": r"$\varepsilon \cdot$ gradient factor",
+}
 
 
 def curves_panel(curves: Curves) -> Panel:
+    unscaled, chosen = law.rescalings(curves)[0], law.rescaling(curves)
+    if curves.method == NO_ATTACK or chosen is None:
+        return _panel(curves, [unscaled], [math.nan])
+    return _panel(curves, [unscaled, chosen], [curves.spread_raw, curves.spread_rescaled])
+
+
+def rescalings_panel(curves: Curves) -> Panel:
+    scalings = law.rescalings(curves)
+    return _panel(curves, scalings, law.spreads(curves, scalings))
+
+
+def _panel(curves: Curves, scalings: list[law.Rescaling], spreads: list[float]) -> Panel:
     require_positive_budget(curves)
 
     def draw(band: SubFigure) -> None:
         shares = curves.dim / curves.ambient_dim
         colours = ScalarMappable(LogNorm(min(shares[0], 0.5), 1), _COLOURS)
-        raw, rescaled = band.subplots(1, 2, sharey=True)
-        scaling = law.rescaling(curves)
-        _draw_curves(raw, curves, np.ones(len(shares)), np.full(len(shares), np.inf), colours)
-        raw.set(xlabel=r"budget $\varepsilon$", ylabel="success", ylim=(-0.02, 1.02))
-        raw.set_title("as measured" + _spread_text(curves.spread_raw))
-        if scaling is None:
-            rescaled.set_axis_off()
-            rescaled.text(
-                0.5,
-                0.5,
-                "no law for these subspaces,\nand too little to fit one",
-                ha="center",
-                transform=rescaled.transAxes,
-            )
-        else:
-            _draw_curves(rescaled, curves, scaling.factor, law.saturation_of(curves), colours)
-            rescaled.set(xlabel=_rescaled_label(scaling), title="rescaled" + _spread_text(curves.spread_rescaled))
-        bar = band.colorbar(colours, ax=[raw, rescaled], label="$d/n$", pad=0.02, aspect=25)
+        plots = band.subplots(1, len(scalings), sharey=True, squeeze=False)[0]
+        for axes, scaling, spread in zip(plots, scalings, spreads, strict=True):
+            saturation = np.full(len(shares), np.inf) if scaling.rule == "none" else law.saturation_of(curves)
+            _draw_curves(axes, curves, scaling.factor, saturation, colours)
+            gap = f": {100 * spread:.0f} points apart" if math.isfinite(spread) else ""
+            axes.set(xlabel=_label(scaling), title=_TITLES[scaling.rule] + gap)
+        plots[0].set(ylabel="success", ylim=(-0.02, 1.02))
+        bar = band.colorbar(colours, ax=list(plots), label="$d/n$", pad=0.02, aspect=25)
         plain_log_ticks(bar.ax.yaxis, shares[0], 1)
 
-    return Panel(
-        curves, f"{describe(curves)}\n{exponent_text(curves)}" if len(curves.dim) > 1 else describe(curves), 3.1, draw
-    )
+    lines = [describe(curves)]
+    if len(curves.dim) > 1 and curves.method != NO_ATTACK:
+        lines.append(exponent_text(curves))
+    if curves.certificate:
+        lines.append(f"dashed: {certificate_text(curves)}")
+    return Panel(findings_of(curves), "\n".join(lines), 2.8 + 0.15 * len(lines), draw)
 
 
 def require_positive_budget(curves: Curves) -> None:
@@ -54,15 +71,11 @@ def require_positive_budget(curves: Curves) -> None:
         raise InputError("there is no budget above 0 to draw")
 
 
-def _spread_text(spread: float) -> str:
-    return f": curves {100 * spread:.0f} points apart" if math.isfinite(spread) else ""
-
-
-def _rescaled_label(scaling: law.Rescaling) -> str:
-    if scaling.rule == "half-normal":
-        return r"$\varepsilon\,F^{-1}(1-1/d)\,/\,F^{-1}(1-1/n)$"
+def _label(scaling: law.Rescaling) -> str:
+    if scaling.rule in _LABELS:
+        return _LABELS[scaling.rule]
     power = {1: "d/n", 0.5: r"\sqrt{d/n}"}.get(scaling.exponent, rf"(d/n)^{{{scaling.exponent:.2f}}}")
-    return rf"$\varepsilon \cdot {power}$" + (", fitted" if scaling.rule == "fitted" else "")
+    return rf"$\varepsilon \cdot {power}$"
 
 
 def _draw_curves(
@@ -84,9 +97,18 @@ def _draw_curves(
         axes.plot(x[dotted], success[dotted], color=colour, linewidth=0.7, linestyle=":", alpha=0.7)
         if len(x) == 1:
             axes.vlines(x, low, high, color=colour, linewidth=0.8)
-        moving += list(x[(np.abs(success - success[0]) > 0.01) & (np.abs(success - success[-1]) > 0.002)])
+        moving += _where_moving(x, success)
+        if curves.certified_max is not None:
+            most = curves.certified_max[row, positive]
+            axes.plot(x, most, color=colour, linewidth=1, linestyle="--", marker=marker and "v", markersize=3)
+            axes.fill_between(x, success, most, color=colour, alpha=0.25 / (1 + len(factor)), linewidth=0)
+            moving += _where_moving(x, most)
     axes.set_xscale("log")
     if moving and not marker:
         axes.set_xlim(min(moving) / 1.5, max(moving) * 1.3)
     plain_log_ticks(axes.xaxis, *axes.get_xlim())
     axes.grid()
+
+
+def _where_moving(x: np.ndarray, values: np.ndarray) -> list[float]:
+    return list(x[(np.abs(values - values[0]) > 0.01) & (np.abs(values - values[-1]) > 0.002)])

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
+from advdim_cli.analysis.text import findings_of
 from advdim_cli.errors import InputError
 from advdim_cli.figures.style import WIDTH, Panel, describe
-from advdim_cli.store.records import Attack, Status
+from advdim_cli.store.records import Attack, needed_search
 
 _MOST_COLUMNS = 6
 
@@ -47,12 +48,13 @@ def examples_panel(attack: Attack, sample: int | None) -> Panel:
             axes.set_ylabel(label)
 
     title = f"{describe(attack)}\nsample {attack.sample[row]}, class {attack.label[row]}"
-    return Panel(attack, title, 3 * min(WIDTH / len(columns), 1.6) + 0.8, draw)
+    title += "" if attack.target is None else f", target {attack.target[row]}"
+    return Panel(findings_of(attack), title, 3 * min(WIDTH / len(columns), 1.6) + 0.8, draw)
 
 
 def _typical_row(attack: Attack, fooled: np.ndarray) -> int:
     """Of the samples that the attack fooled, the one of median difficulty."""
-    cells = fooled.sum(axis=(1, 2)) * (attack.status[:, 0] != Status.CLEAN_ERROR)
+    cells = fooled.sum(axis=(1, 2)) * needed_search(attack.status)
     ranked = np.lexsort((cells if attack.distance is None else -attack.distance[:, -1], cells))
     ranked = ranked[cells[ranked] > 0]
     return int(ranked[len(ranked) // 2]) if len(ranked) else 0

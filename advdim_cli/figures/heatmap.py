@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import SubFigure
 
+from advdim_cli.analysis.text import findings_of
 from advdim_cli.figures.curves import require_positive_budget
 from advdim_cli.figures.style import Panel, describe, plain_log_ticks
 from advdim_cli.store.records import Curves
@@ -34,4 +35,4 @@ def heatmap_panel(curves: Curves) -> Panel:
         plain_log_ticks(axes.yaxis, *axes.get_ylim())
         band.colorbar(mesh, ax=axes, label="success", pad=0.02)
 
-    return Panel(curves, describe(curves), 3.8, draw)
+    return Panel(findings_of(curves), describe(curves), 3.8, draw)

@@ -1,10 +1,9 @@
 """A model file's training history."""
 
-import math
-
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
+from advdim_cli.analysis.text import scores_text
 from advdim_cli.figures.style import Panel
 from advdim_cli.store.records import Model
 
@@ -21,6 +20,10 @@ def history_panel(model: Model) -> Panel:
             axes.set(xlabel="epoch", title=label, yscale=scale if values.min() > 0 else "linear")
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
             axes.grid()
+        if model.robust_history is not None:
+            band.axes[1].plot(
+                model.epoch, model.robust_history, marker="o", markersize=2.5, linewidth=1, label="under attack"
+            )
+            band.axes[1].legend()
 
-    tested = f", test accuracy {model.test_accuracy:.2%}" if math.isfinite(model.test_accuracy) else ""
-    return Panel(model, f"{model.architecture}, validation accuracy {model.validation_accuracy:.2%}{tested}", 2.4, draw)
+    return Panel([], f"{model.architecture}, {scores_text(model)}", 2.4, draw)

@@ -1,28 +1,70 @@
 """What plot --kind can name, and which files each takes."""
 
+from collections.abc import Sequence
+
+from advdim_cli.analysis.combine import combine, mismatch
 from advdim_cli.analysis.curves import make_curves
-from advdim_cli.analysis.merge import merge
 from advdim_cli.errors import InputError
-from advdim_cli.figures.curves import curves_panel
+from advdim_cli.figures.comparisons import distances_panel, exponents_panel
+from advdim_cli.figures.curves import curves_panel, rescalings_panel
 from advdim_cli.figures.examples import examples_panel
 from advdim_cli.figures.heatmap import heatmap_panel
 from advdim_cli.figures.history import history_panel
 from advdim_cli.figures.style import Panel
-from advdim_cli.store.records import Attack, Curves, Model
+from advdim_cli.store.records import NO_ATTACK, Attack, Certificate, Curves, Model
 from advdim_cli.store.schema import Record
 
+Named = tuple[str, Record]
+_ONE_FILE = {"curves": curves_panel, "rescalings": rescalings_panel, "heatmap": heatmap_panel}
+_ALL_FILES = {"distances": distances_panel, "exponents": exponents_panel}
 
-def make_panel(name: str, record: Record, kind: str | None, sample: int | None) -> Panel:
-    match kind or ("history" if isinstance(record, Model) else "curves"), record:
-        case "curves" | "heatmap", Attack():
-            return make_panel(name, make_curves(merge([(name, record)], allow_missing=True)), kind, sample)
-        case "curves", Curves():
-            return curves_panel(record)
-        case "heatmap", Curves():
-            return heatmap_panel(record)
-        case "examples", Attack():
-            return examples_panel(record, sample)
-        case "history", Model():
-            return history_panel(record)
-    needed = {"examples": "an attack with examples", "history": "a model"}.get(str(kind), "curves or an attack")
+
+def make_panels(files: Sequence[Named], kind: str | None, sample: int | None) -> list[Panel]:
+    if kind in _ALL_FILES:
+        return [_ALL_FILES[kind]([(name, _curves(name, record, kind)) for name, record in files])]
+    if kind in (None, "curves"):
+        files = _bracketed(files)
+    return [_panel(name, record, kind, sample) for name, record in files]
+
+
+def _panel(name: str, record: Record, kind: str | None, sample: int | None) -> Panel:
+    kind = kind or ("history" if isinstance(record, Model) else "curves")
+    if kind in _ONE_FILE:
+        return _ONE_FILE[kind](_curves(name, record, kind))
+    if kind == "examples" and isinstance(record, Attack):
+        return examples_panel(record, sample)
+    if kind == "history" and isinstance(record, Model):
+        return history_panel(record)
+    needed = "a model" if kind == "history" else "an attack with examples"
     raise InputError(f"{name} is of the kind {record.kind}, but --kind {kind} needs {needed}")
+
+
+def _curves(name: str, record: Record, kind: str) -> Curves:
+    curves = (
+        make_curves(*combine([(name, record)], allow_missing=True))
+        if isinstance(record, Attack | Certificate)
+        else record
+    )
+    if not isinstance(curves, Curves):
+        raise InputError(f"{name} is of the kind {record.kind}, but --kind {kind} needs curves or an attack")
+    if curves.method == NO_ATTACK and kind != "curves":
+        raise InputError(f"{name} holds only a certificate, but --kind {kind} needs an attack")
+    return curves
+
+
+def _bracketed(files: Sequence[Named]) -> list[Named]:
+    """A certificate joins the band of each attack on the same model, samples and subspaces."""
+    certificates = [(name, record) for name, record in files if isinstance(record, Certificate)]
+    joined: list[Named] = []
+    used = set()
+    for name, record in files:
+        if isinstance(record, Attack) and (
+            fitting := [each for each in certificates if not mismatch((name, record), each)]
+        ):
+            used |= {each[0] for each in fitting}
+            joined.append(
+                (name, make_curves(*combine([(name, record), *fitting], worst_case=True, allow_missing=True)))
+            )
+        else:
+            joined.append((name, record))
+    return [(name, record) for name, record in joined if name not in used]

@@ -12,8 +12,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from advdim_cli.analysis.text import norm_name
-from advdim_cli.store.records import Attack, Curves
-from advdim_cli.store.schema import Record
+from advdim_cli.store.records import NO_ATTACK, Attack, Curves
 
 WIDTH = 7.0
 """Inches: the text width of a two-column paper."""
@@ -33,6 +32,8 @@ _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "advdim",
 }
+_TICKS = ((3, (1,)), (2, (1, 3)), (0.8, (1, 2, 5)), (-1, (1, 1.5, 2, 3, 4, 6, 8)))
+"""By the least number of decades on the axis."""
 _METADATA: dict[str, Callable[[str], dict[str, Any]]] = {
     "png": lambda mark: {"Description": mark},
     "pdf": lambda mark: {"Keywords": mark, "CreationDate": None},
@@ -42,9 +43,9 @@ _METADATA: dict[str, Callable[[str], dict[str, Any]]] = {
 
 @dataclass(frozen=True)
 class Panel:
-    """One record's band of a figure."""
+    """One band of a figure. `findings` are printed under it."""
 
-    record: Record
+    findings: list[str]
     title: str
     height: float
     draw: Callable[[SubFigure], None]
@@ -52,26 +53,26 @@ class Panel:
 
 def describe(result: Attack | Curves) -> str:
     samples = len(result.sample) if isinstance(result, Attack) else result.samples
-    attack = f"{norm_name(result.norm)} {result.method}"
+    targeted = result.target is not None if isinstance(result, Attack) else math.isfinite(result.at_target)
+    attack = (
+        f"{norm_name(result.norm)} {'certificate' if result.method == NO_ATTACK else result.method}"
+        + ", targeted" * targeted
+    )
     return f"{attack}, {result.family} subspaces, n = {result.ambient_dim:,}, {samples:,} samples"
 
 
 def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     """0.1, 0.2, 0.5 in place of powers of ten, as densely as the range allows."""
     decades = math.log10(high / low)
-    axis.set_major_locator(LogLocator(subs=(1,) if decades > 3 else (1, 3) if decades > 2 else (1, 2, 5)))
+    subs = next(subs for least, subs in _TICKS if decades > least)
+    axis.set_major_locator(LogLocator(subs=subs))
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(NullFormatter())
 
 
 def compose(panels: Sequence[Panel], title: str | None) -> Figure:
     captions = [
-        [
-            line
-            for text in getattr(panel.record, "findings", {}).values()
-            for line in textwrap.wrap(f"Warning: {text}", 130)
-        ]
-        for panel in panels
+        [line for text in panel.findings for line in textwrap.wrap(f"Warning: {text}", 130)] for panel in panels
     ]
     heights = [panel.height + 0.13 * len(lines) for panel, lines in zip(panels, captions, strict=True)]
     figure = Figure(figsize=(WIDTH, sum(heights) + 0.2 * bool(title)), layout="constrained")

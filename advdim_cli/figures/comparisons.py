@@ -1,0 +1,97 @@
+"""Several files on the same axes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+
+from advdim_cli.analysis import law
+from advdim_cli.analysis.text import norm_name
+from advdim_cli.errors import InputError
+from advdim_cli.figures.style import Panel, plain_log_ticks
+from advdim_cli.store.records import Curves
+
+Named = tuple[str, Curves]
+_MARKERS = "osD^v<>P"
+_MOST_ACROSS = 3
+
+
+def distances_panel(files: Sequence[Named]) -> Panel:
+    """The budget that fools half of the correctly classified samples, against d; one plot for each norm."""
+    by_norm = defaultdict(list)
+    for name, curves in files:
+        by_norm[curves.norm].append((name, curves))
+    across = min(len(by_norm), _MOST_ACROSS)
+    down = math.ceil(len(by_norm) / across)
+
+    def draw(band: SubFigure) -> None:
+        for place, (norm, group) in enumerate(by_norm.items(), 1):
+            axes = band.add_subplot(down, across, place)
+            for number, (name, curves) in enumerate(group):
+                low, middle, high = (
+                    law.budgets_for(replace(curves, success=each), 0.5)
+                    for each in (curves.high, curves.success, curves.low)
+                )
+                note = f", exponent {curves.exponent:.2f}" if math.isfinite(curves.exponent) else ""
+                note += "" if np.isfinite(middle).any() else ", never half fooled"
+                (line,) = axes.plot(
+                    curves.dim,
+                    middle,
+                    marker=_MARKERS[number % 8],
+                    markersize=3,
+                    linewidth=1,
+                    label=f" {Path(name).stem}{note}",
+                )
+                axes.fill_between(curves.dim, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+            axes.set(xlabel="dimension $d$", ylabel=f"median {norm_name(norm)} distance")
+            if np.isfinite(axes.dataLim.bounds).all():
+                axes.set(xscale="log", yscale="log")
+                plain_log_ticks(axes.xaxis, *axes.get_xlim())
+                plain_log_ticks(axes.yaxis, *axes.get_ylim())
+            _finish(axes)
+
+    return _panel(files, "The budget that fools half of the correctly classified samples", 3.2 * down, draw)
+
+
+def exponents_panel(files: Sequence[Named]) -> Panel:
+    """Fitted exponents against 1/p, with a series for each family and input size."""
+    series = defaultdict(list)
+    for name, curves in files:
+        if not (math.isfinite(curves.exponent) and curves.norm):
+            raise InputError(f"{name} has no exponent to draw: that needs two dimensions, and a norm of at least 1")
+        series[f"{curves.family}, n = {curves.ambient_dim:,}"].append(curves)
+
+    def draw(band: SubFigure) -> None:
+        axes = band.subplots()
+        axes.plot([0, 1], [1, 0], color="black", linewidth=1, label="the paper: 1/q")
+        axes.plot(
+            [0, 0.5, 1], [0, 0, -0.5], color="0.5", linewidth=1, linestyle="--", label="its rival: 1/2 − 1/min(2, p)"
+        )
+        for number, (label, group) in enumerate(series.items()):
+            x, y, low, high = np.array(
+                [(1 / each.norm, each.exponent, each.exponent_low, each.exponent_high) for each in group]
+            ).T
+            errors = np.nan_to_num([y - low, high - y]).clip(0)
+            axes.errorbar(x, y, errors, fmt=_MARKERS[number % 8], markersize=3.5, capsize=2, linewidth=1, label=label)
+        norms = sorted({curves.norm for _, curves in files} | {1, 2, math.inf})
+        axes.set_xticks([1 / norm for norm in norms], [norm_name(norm) for norm in norms])
+        axes.set(xlabel="norm, placed by 1/p", ylabel="fitted exponent")
+        _finish(axes)
+
+    return _panel(files, "Fitted exponents with their 95% intervals", 3.2, draw)
+
+
+def _finish(axes: Axes) -> None:
+    axes.grid()
+    for text in axes.legend(fontsize=7).get_texts():
+        text.set_parse_math(False)
+
+
+def _panel(files: Sequence[Named], title: str, height: float, draw: Callable[[SubFigure], None]) -> Panel:
+    findings = [f"{Path(name).stem}: {text}" for name, curves in files for text in curves.findings.values()]
+    return Panel(findings, title, height, draw)
