@@ -133,7 +133,8 @@ def test_a_clean_error_is_no_success_unless_it_is_the_target(cli, colour):
     data["y"][:3] = (data["y"][:3] + 1) % 3
     np.savez("data.npz", **data)
     attack = cli.make(
-        f"attack -m helpers:small_cnn --weights {colour}/weights.pt -d data.npz --index 0:12 --dims full --norm 2 --target 0"
+        f"attack -m helpers:small_cnn --weights {colour}/weights.pt -d data.npz --index 0:12 --dims full "
+        "--norm 2 --target 0"
     )
     assert ((attack.distance[:, 0] == 0) == (attack.prediction == 0)).all() and np.isfinite(attack.distance).all()
     assert attack.clean_error == 0.25 and "own-class" in attack.findings

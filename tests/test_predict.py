@@ -70,7 +70,7 @@ def test_the_gradient_factor_of_a_linear_model_is_its_dual_norms_share(cli, line
     assert np.median(attack.elasticity) == pytest.approx(1, abs=1e-3)
 
 
-def test_a_network_that_ignores_small_moves_does_not_get_the_plain_law(cli, linear):
+def test_a_network_that_ignores_small_moves_does_not_get_the_law(cli, linear):
     x = np.zeros((400, N), np.float32)
     x[:, 0] = np.random.default_rng(0).uniform(0.05, 1, 400)
     np.savez("data.npz", x=x, y=np.ones(400, int))
@@ -78,8 +78,10 @@ def test_a_network_that_ignores_small_moves_does_not_get_the_plain_law(cli, line
     line = f"attack -m {linear}/net.py:deaf -d data.npz --bounds bounds.npz --norm inf"
     full, true = cli.make(f"{line} --dims full", "full.h5"), np.median(cli.make(f"{line} --dims 25%").distance)
     assert np.median(full.elasticity) == pytest.approx(3, rel=0.05)
-    answer = ask(cli, "full.h5 --dims 25% --success 0.5")
-    assert answer["eps"] == pytest.approx(true, rel=0.1) and true < 0.5 * 4 * np.median(full.distance)
+    assert true < 0.5 * 4 * np.median(full.distance)
+    cli.refuses("predict full.h5 --dims 25% --success 0.5", "ignores small moves", status=1)
+    cli(f"{line} --dims 50%,full -o two.h5")
+    assert ask(cli, "two.h5 --dims 25% --success 0.5")["eps"] == pytest.approx(true, rel=0.1)
 
 
 def test_declining(cli, linear):

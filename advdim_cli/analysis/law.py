@@ -12,6 +12,8 @@ from advdim_cli.store.records import Attack, Curves
 
 _SATURATION = 0.5
 _FEWEST_GRADIENTS = 2
+_ELASTICITY_POWERS = (1.2, 2.2)
+"""At ℓ∞, and from ℓ2 down."""
 
 
 def theory_exponent(norm: float, family_name: str) -> float:
@@ -39,10 +41,19 @@ def half_normal_factor(dims: np.ndarray, ambient_dim: int) -> np.ndarray:
     return largest[:-1] / largest[-1]
 
 
+def linearity(elasticity: float, norm: float) -> float:
+    """The share of a linear model's exponent that a network keeps.
+
+    A margin that grows as the k-th power of the radius makes up for a loss with only its k-th root. The attacker
+    also gains from choosing among directions, the more so the lower p, so measured exponents fall faster than 1/k.
+    """
+    return float(max(1, elasticity) ** -np.interp(1 / norm, [0, 0.5], _ELASTICITY_POWERS))
+
+
 def typical_sensitivity(attack: Attack) -> tuple[np.ndarray | None, float]:
     """The gradient factor [rungs] and the elasticity k of the curves, from each sample's.
 
-    A margin that grows as the k-th power of the radius makes up for a loss with only its k-th root.
+    The factor is raised to the `linearity`.
     """
     if attack.elasticity is None or attack.gradient_factor is None:
         return None, math.nan
@@ -50,7 +61,9 @@ def typical_sensitivity(attack: Attack) -> tuple[np.ndarray | None, float]:
     if np.count_nonzero(known) < _FEWEST_GRADIENTS:
         return None, math.nan
     elasticity = float(np.exp(np.log(attack.elasticity[known]).mean()))
-    return np.median(attack.gradient_factor[known], axis=0).astype(float) ** (1 / max(1, elasticity)), elasticity
+    return np.median(attack.gradient_factor[known], axis=0).astype(float) ** linearity(
+        elasticity, attack.norm
+    ), elasticity
 
 
 def gradient_factor(curves: Curves, dims: np.ndarray) -> np.ndarray | None:

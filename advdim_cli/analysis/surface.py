@@ -18,8 +18,11 @@ FURTHEST = 256
 """The largest ratio between a dimension and the nearest measured one."""
 _FINE_GRID = 1.3
 _SHARES = (0.1, 0.25, 0.5, 0.75)
-_DOUBT, _DOUBT_OF_BENDING = 0.045, 0.22
+_DOUBT, _DOUBT_OF_BENDING = 0.025, 0.17
 """For each e-fold of d: on a linear margin, and what a margin that ignores all small moves adds."""
+_LEAST_LINEARITY = 0.65
+_NEAR, _DOUBT_OF_THE_BOX = math.log(4), 0.15
+"""For each e-fold of d beyond a near one, if the typical budget saturates the box."""
 _L1_DOUBT, _L1_DOUBT_OF_BENDING = 0.09, 0.8
 _DOUBT_OF_A_SLOPE, _DOUBT_WITHOUT_LAW, _DOUBT_BETWEEN = 0.1, 0.25, 0.06
 
@@ -132,14 +135,15 @@ class Surface:
         slope = self._slope(*rows) if dims[rows[1]] >= 1.4 * dims[rows[0]] else math.nan
         # Above the largest dimension, the gradients' factor goes on as it ends.
         pair = np.array([dim, dims[0]] if below else [dims[-1] / 2, dims[-1]])
-        factors = law.gradient_factor(curves, pair) if pair[0] >= 1 else None
+        linearity = law.linearity(curves.elasticity, curves.norm) if curves.norm else 0
+        factors = law.gradient_factor(curves, pair) if pair[0] >= 1 and linearity >= _LEAST_LINEARITY else None
         if factors is None:
             if math.isnan(slope):
                 return None
-            doubt = _DOUBT_OF_A_SLOPE if curves.exponent_theory > 0.4 else _DOUBT_WITHOUT_LAW
+            doubt = _DOUBT_OF_A_SLOPE if abs(slope - curves.exponent_theory) < 0.15 else _DOUBT_WITHOUT_LAW
             return slope * distance, doubt * abs(distance) * max(1, abs(distance) / 2)
         by_gradients = math.log(factors[0] / factors[1]) / math.log(pair[0] / pair[1])
-        bending, sparseness = 1 - 1 / max(1, curves.elasticity), max(0, 2 / curves.norm - 1)
+        bending, sparseness = 1 - linearity, max(0, 2 / curves.norm - 1)
         doubt = _DOUBT + _DOUBT_OF_BENDING * bending + sparseness * (_L1_DOUBT + _L1_DOUBT_OF_BENDING * bending)
         if math.isnan(slope):
             return by_gradients * distance, doubt * abs(distance)
@@ -149,12 +153,7 @@ class Surface:
         curves, (lowest, highest) = self.curves, self.reach()
         found = self._shift(dim)
         if found is None:
-            raise RunError(
-                f"nothing here tells how {curves.family} subspaces scale at this norm; attack at two dimensions near "
-                f"d = {dim:g}" if math.isnan(curves.exponent_theory) else
-                "the law fails on networks that ignore small moves, and this run cannot tell whether this is one; "
-                "attack with min-norm, or at two dimensions"
-            )  # fmt: skip
+            raise RunError(f"{self._why_no_law()}; attack at two dimensions near d = {dim:g}")
         if not lowest <= dim <= highest:
             raise RunError(f"d = {dim:g} is more than {FURTHEST} times away from those measured; attack nearer to it")
         row = 0 if dim < curves.dim[0] else len(curves.dim) - 1
@@ -162,11 +161,22 @@ class Surface:
         if dim < curves.dim[0]:
             # More budget than the box can take buys nothing, and the last half of it may buy little.
             saturation = float(law.saturation_of(curves, np.array([dim]))[0])
-            held_to = saturation * (1.5 if math.isinf(curves.norm) else 1)
-            moved = self._moved(row, budgets.clip(max=2 * saturation), *found, held_to)
+            held_to = saturation * (1.5 if math.isinf(curves.norm) else 0.75)
+            (shift, doubt), typical = found, law.budgets_for(curves, 0.5)[0]
+            filled = np.fmin(1, typical * math.exp(-shift) / saturation)
+            doubt += _DOUBT_OF_THE_BOX * filled * max(0, math.log(curves.dim[0] / dim) - _NEAR)
+            moved = self._moved(row, budgets.clip(max=2 * saturation), shift, doubt, held_to)
             return Band(*(np.minimum(ours, limit) for ours, limit in zip(moved, nearest, strict=True)))
         moved = self._moved(row, budgets, *found)
         # A curve that the box has cut off says nothing of how high a larger subspace's goes.
         cut_off = budgets * math.exp(found[0]) > law.saturation_of(curves)[row]
         moved = moved._replace(high=np.where(cut_off, 1, moved.high))
         return Band(*(np.maximum(ours, limit) for ours, limit in zip(moved, nearest, strict=True)))
+
+    def _why_no_law(self) -> str:
+        curves = self.curves
+        if math.isnan(curves.exponent_theory):
+            return f"the law does not cover {curves.family} subspaces at this norm"
+        if math.isnan(curves.elasticity):
+            return "the law fails on networks that ignore small moves, and only min-norm tells whether this is one"
+        return f"this network ignores small moves (its elasticity is {curves.elasticity:.1f}), so the law fails on it"

@@ -20,8 +20,8 @@ def sensitivity(objective: Objective, region: Region, point: Tensor) -> dict[str
     """/gradient_factor [B, rungs] and /elasticity [B]; NaN where `point` is 0, for want of an example.
 
     A linear model with this gradient gains less in a smaller subspace. The factor is the share of the radius with
-    which it gains that little in the whole one, within the box. The elasticity is the margin's slope along the
-    perturbation over its mean slope: 1 on a linear model, and far more on one that ignores small moves.
+    which it gains that little in the whole one, within the box. The elasticity is its gain in the whole one over
+    the network's: 1 on a linear model, and far more on one that ignores small moves.
     """
     dims = rungs(region.dim).tolist()
     factor, elasticity = point.new_full((len(point), len(dims)), torch.nan), point.new_full((len(point),), torch.nan)
@@ -29,13 +29,13 @@ def sensitivity(objective: Objective, region: Region, point: Tensor) -> dict[str
         region, point = region.take(rows), point[rows]
         rival, radius = objective.leader(region.inputs(point), rows), region.size(point)
         margin, _, gradient = objective.evaluate(region, rows, point, rival, torch.zeros_like(radius))
-        elasticity[rows] = (total(gradient * point) / (margin - objective.clean_margin(rows, rival)))[:, 0]
 
         def gain(dim: int, radius: Tensor) -> Tensor:
             return total(gradient[:, :dim] * region.narrow(dim).steepest(gradient[:, :dim], radius, roughly=True))
 
         gains = torch.cat([gain(dim, radius) for dim in dims], dim=1)
         whole = gains[:, -1:].clamp_min(TINY)
+        elasticity[rows] = (whole / (margin - objective.clean_margin(rows, rival)))[:, 0]
         growth = (whole / gain(region.dim, radius / 2).clamp_min(TINY)).log2().clamp(_LEAST_GROWTH, 1)
         factor[rows] = power(gains / whole, 1 / growth)
     return {"gradient_factor": factor, "elasticity": elasticity}

@@ -78,7 +78,9 @@ def _distances(
         to_beat = rivalled[samples, None] & known.isfinite()
         widest = torch.where(to_beat, _CLEAR_WIN * known, whole)
         radius = torch.where(to_beat, widest, _FIRST_RADIUS * whole if last is None else last)
-        walkers = Walkers.start(local.take(samples), samples, patterns, radius.clamp(min=1e-20), widest, to_beat)
+        walkers = Walkers.start(
+            local.take(samples), samples, patterns, radius.clamp(min=1e-20), widest, rivalled[samples, None]
+        )
         walk(objective, local, walkers, ages, shrink=True)
         outcome.status[samples[where(~rivalled[samples])], column] = Status.SEARCHED
         if len(won := walkers.take(where(walkers.distance < known))):

@@ -41,7 +41,7 @@ class Walkers(Table):
     widest: Tensor
     """While there is no example, the radius grows up to this."""
     doubtful: Tensor
-    """Whether a gradient search has already failed at this radius."""
+    """Whether a gradient search has already failed here."""
     point: Tensor
     margin: Tensor
     """−∞ until the pattern has been scored at the current radius."""

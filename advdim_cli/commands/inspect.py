@@ -20,7 +20,7 @@ def inspect(file: str, form: str) -> None:
     """Print any advdim file as a table, JSON or tidy CSV.
 
     In JSON, infinity is the string "inf" and NaN is null. For min-norm, the table's success is that with an unlimited
-    budget, and its distances are over the correctly classified samples.
+    budget, and its distances are over the correctly classified samples, as are a certificate's radii.
     """
     from advdim_cli.analysis.text import FORMATS, report_findings
     from advdim_cli.store.reading import read

@@ -128,7 +128,10 @@ class Sweep(Result, WithRecipe):
     label: np.ndarray = dataset("sample", np.int64, "the true class")
     prediction: np.ndarray = dataset("sample", np.int64, "the class given to the clean input")
     status: np.ndarray = dataset(
-        "sample dim", np.uint8, "how the search went", flags=tuple(status.name.lower() for status in Status)
+        "sample dim",
+        np.uint8,
+        "how the search went; a certificate has only the first two",
+        flags=tuple(status.name.lower() for status in Status),
     )
 
     def check(self) -> None:
@@ -161,7 +164,7 @@ class Attack(Sweep):
         "the budget that does as much there as the whole budget does at each rung; NaN without an example", None,
     )  # fmt: skip
     elasticity: np.ndarray | None = dataset(
-        "sample", np.float32, "the margin's slope at that example over its mean slope from the clean input", None
+        "sample", np.float32, "what that gradient would gain over the same distance, over what the model did", None
     )
     examples: Rows | None = rows(
         "sample dim eps? *shape", np.float32, "--save-examples: what the model saw; the clean input if not fooled"
