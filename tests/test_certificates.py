@@ -83,7 +83,7 @@ def random_region(seed, family, p):
     clean = (1.6 * torch.rand(3, math.prod(SHAPE), generator=torch.Generator().manual_seed(seed)) - 0.3).clamp(0, 1)
     recipe = Recipe.plan(family, Site(SHAPE), "12,200", seed)
     box = [torch.full((clean.shape[1],), value) for value in (0.0, 1.0, 2.0)]
-    return draw_region(make_norm(p), recipe, np.arange(3), int(recipe.dims[-1]), clean, box), recipe.dims
+    return draw_region(make_norm(p), recipe, np.arange(3), int(recipe.dims[-1]), clean, box).surveyed(), recipe.dims
 
 
 cases = given(

@@ -10,6 +10,7 @@ from torch import nn
 from advdim_cli.attacks import climb
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.tracks import Tracks
+from advdim_cli.attacks.walk import Walkers
 from advdim_cli.geometry.build import make_region
 from advdim_cli.geometry.norms import make_norm
 from advdim_cli.models.classifier import Classifier
@@ -51,8 +52,10 @@ def test_a_step_never_reads_from_the_device_or_leaves_it(family, p):
     tracks.step(objective, region, 0.5, 0.9)
     climbers = climb.Climbers.start(region, rows, tracks.radius, region.origin(), rows[:, None], tracks.slack)
     climbers.step(objective, region, 1, 2, None, at_origin=True)
+    walkers = Walkers.start(region, rows, region.clean, tracks.radius, tracks.radius, tracks.visited)
+    walkers.step(objective, region, region.clean[:, :12], age=1)
     assert objective.stride > 1
-    assert all(column.is_meta for table in (tracks, climbers) for column in vars(table).values())
+    assert all(column.is_meta for table in (tracks, climbers, walkers) for column in vars(table).values())
 
 
 @pytest.mark.parametrize("budget", ["", "--eps 1.5,2,2.5"])
@@ -115,8 +118,27 @@ def test_dense_families_on_a_gpu(cli, subject, family, options):
 
 
 @needs_cuda
-def test_training_on_a_gpu(cli):
-    assert cli.make("train -d mnist-mini --arch madry-cnn --device cuda").test_accuracy > 0.95
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--norm 0",
+        "--norm 2 --target random",
+        "--norm inf --method square --queries 300",
+        "--norm 1 --method fgsm --eps 40",
+    ],
+)
+def test_other_attackers_on_a_gpu(cli, subject, options):
+    cli(f"attack {subject} --dims 200,full --samples 8 {options} --save-examples --device cuda -o out.h5")
+    cli(f"verify out.h5 {subject} --device cpu")
+
+
+@needs_cuda
+@pytest.mark.parametrize("options", ["--noise 0.2", "--backdoor", "--adversarial --norm inf --eps 0.05"])
+def test_training_and_certifying_on_a_gpu(cli, options):
+    assert cli.make(f"train -d mnist-mini --arch madry-cnn {options} --device cuda", "model.h5").test_accuracy > 0.95
+    for method in ("crown", "smoothing --sigma 0.2"):
+        line = f"certify -m model.h5 -d mnist-mini --samples 3 --dims 99 --norm 2 --method {method} --no-cache"
+        np.testing.assert_allclose(*(cli.make(f"{line} --device {each}").radius for each in ("cpu", "cuda")), rtol=0.03)
 
 
 @pytest.mark.parametrize(

@@ -24,3 +24,12 @@ def test_trades_accuracy_is_no_higher_than_under_the_published_pgd(cli, real_mod
     model = f"-m {real_models}/nets.py:trades_cnn --weights {real_models}/trades-mnist.pt"
     attack = cli.make(f"attack {model} -d mnist --index 0:1000 --dims full --norm inf --eps 0.3")
     assert 0.90 < 1 - attack.fooled.mean() <= 0.9607
+
+
+def test_fgsm_and_crown_on_wong_and_kolters_network_give_their_figures(cli, real_models):
+    line = (
+        f"-m {real_models}/nets.py:strided_cnn --weights {real_models}/wong-mnist.pth -d mnist --dims full --norm inf"
+    )
+    assert cli.make(f"attack {line} --eps 0.1 --method fgsm").fooled.mean() == pytest.approx(0.039, abs=0.001)
+    cli(f"certify {line} --eps 0.1 -o proof.h5")
+    assert cli.make("aggregate out.h5 proof.h5", "curves.h5").certified_max.item() <= 0.059

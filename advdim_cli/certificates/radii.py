@@ -47,7 +47,7 @@ def certified_radii(
     # What holds in a subspace holds in every one inside it.
     proved, last_dim = torch.zeros_like(margins[:, :1]), region.dim
     for column in reversed(range(len(dims))):
-        local = region.narrow(int(dims[column]))
+        local = region.narrow(int(dims[column])).surveyed()
         threat = _threat(layers, clean, local, label, margins)
         if budgets is None:
             growth = (last_dim / local.dim) ** (1 / min(local.norm.q, 4))

@@ -27,7 +27,7 @@ _AVERAGING = {
 }  # fmt: skip
 _BATCH_NORMS = {"native_batch_norm", "_native_batch_norm_legit_no_training", "cudnn_batch_norm"}
 _ELEMENTWISE = {"add", "sub", "rsub", "neg", "mul", "div", *_BATCH_NORMS}
-_WEIGHTED = {"convolution": (0, 1, 2), "addmm": (1, 2, 0), "mm": (0, 1, None)}
+_WEIGHTED = {"convolution": (0, 1, 2), "addmm": (1, 2, 0), "mm": (0, 1, None), "mv": (0, 1, None)}
 """The places of the input, the weight and the bias among the arguments."""
 _MAX_POOLS = {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3, "adaptive_max_pool2d": 2}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_empty"}
@@ -195,7 +195,7 @@ def _weighted(call: _Call, weight_place: int, bias_place: int | None, common: di
 
     def with_weights(change: Callable[[Tensor], Tensor]) -> Function:
         changed = change(weight)
-        if weight.ndim == 2:
+        if weight.ndim <= 2:
             return lambda inputs: inputs @ changed
         return call.function({weight_place: changed} | ({} if bias is None else {2: None}))
 
@@ -203,7 +203,7 @@ def _weighted(call: _Call, weight_place: int, bias_place: int | None, common: di
         stride, padding, dilation = (_each_axis(call.argument(place), 2) for place in (3, 4, 5))
         common["footprints"] = _footprints(list(weight.shape[2:]), stride, padding, dilation)
         common["spread_back"] = PatchTranspose(weight, stride, dilation, call.argument(8), common["footprints"])
-    fan_in = len(weight) if weight.ndim == 2 else weight[0].numel()
+    fan_in = len(weight) if weight.ndim <= 2 else weight[0].numel()
     return Affine(**common, fan_in=fan_in, linear=with_weights(torch.clone), with_weights=with_weights)
 
 

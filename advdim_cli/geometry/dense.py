@@ -1,7 +1,6 @@
 """Regions whose subspaces are not spanned by coordinates."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import torch
@@ -23,9 +22,12 @@ class DenseRegion(Region):
     aligned = False
 
     operator: Operator
+    reach: Tensor | float = 1.0
+    """At least the most that each coordinate moves for a unit of radius."""
 
     def take(self, rows: Tensor) -> Self:
-        return replace(self, clean=self.clean.index_select(0, rows), operator=self.operator.take(rows))
+        reach = self.reach[rows] if isinstance(self.reach, Tensor) else self.reach
+        return replace(self, clean=self.clean.index_select(0, rows), operator=self.operator.take(rows), reach=reach)
 
     def narrow(self, dim: int) -> Self:
         return replace(self, dim=dim, operator=self.operator.narrow(dim))
@@ -91,22 +93,21 @@ class DenseRegion(Region):
     def coordinate(self, draw: Tensor) -> Tensor:
         return (draw * self.clean.shape[1]).long().clamp(max=self.clean.shape[1] - 1)
 
-    @cached_property
-    def _reach(self) -> Tensor:
-        """At least the most that each coordinate moves for a unit of radius: ‖Uᵀeᵢ‖₂ times the longest δ in ℓ2."""
+    def surveyed(self) -> Self:
+        """Coordinate i moves at most ‖Uᵀeᵢ‖₂ times the ℓ2 length of δ."""
         count, ambient_dim = self.clean.shape
         if ambient_dim * self.dim > _MOST_WRITTEN_OUT:
-            return torch.ones_like(self.clean)
+            return self
         identity = torch.eye(self.dim, device=self.clean.device)[None]
         rows = torch.arange(count, device=self.clean.device)[:, None]
         lengths = torch.cat([self.take(row).embed(identity).norm(dim=1) for row in rows])
-        return (lengths * ambient_dim ** max(0, 0.5 - 1 / self.norm.p)).clamp(max=1)
+        return replace(self, reach=(lengths * ambient_dim ** max(0, 0.5 - 1 / self.norm.p)).clamp(max=1))
 
     def _clipped(self, moves: Tensor) -> Tensor:
         return moves.clamp((self.low - self.clean) / self.scale, (self.high - self.clean) / self.scale)
 
     def extent(self, radius: Tensor) -> tuple[Tensor, Tensor]:
-        reach = self._reach * radius
+        reach = self.reach * radius
         return self._clipped(-reach) * self.scale, self._clipped(reach) * self.scale
 
     def units(self) -> Tensor:
@@ -114,7 +115,7 @@ class DenseRegion(Region):
 
     def most_gain(self, weights: Tensor, radius: Tensor) -> Tensor:
         """The lower of two bounds. One forgets V, as clipping lengthens no coordinate; the other relaxes the clip."""
-        reach, weights = self._reach * radius, weights * self.scale
+        reach, weights = self.reach * radius, weights * self.scale
         fall, rise = self._clipped(-reach), self._clipped(reach)
         room = by_sign(weights, rise[:, None], -fall[:, None])
         anywhere = self.norm.most_gain(weights.abs(), room, radius[:, None])

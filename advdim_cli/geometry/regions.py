@@ -87,6 +87,10 @@ class Region(ABC):
     def most_gain(self, weights: Tensor, radius: Tensor) -> Tensor:
         """For weights [B, S, n], upper bounds [B, S] on w·(`inputs` − `clean`) within the radius."""
 
+    def surveyed(self) -> Self:
+        """The same region, after any work that tightens `extent` and `most_gain`."""
+        return self
+
     def origin(self) -> Tensor:
         return self.clean.new_zeros(len(self.clean), self.dim)
 

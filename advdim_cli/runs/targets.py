@@ -22,7 +22,11 @@ def read_targets(text: str, subject: Subject, seed: int) -> np.ndarray:
     with blame(f"cannot read --target {text} as one class index on each line"), warnings.catch_warnings():
         warnings.simplefilter("error")  # NumPy only warns of an empty file.
         binary = text.lower().endswith(".npy")
-        values = load_array(text) if binary else np.loadtxt(text, delimiter=",", encoding="utf-8-sig", ndmin=1)
+        values = (
+            load_array(text)
+            if binary
+            else np.loadtxt(text, delimiter=",", encoding="utf-8-sig", ndmin=1, quotechar='"', comments=None)
+        )
     if values.ndim == 0 or len(values) != len(labels):
         raise InputError(
             f"--target {text} must hold a class for each of the data set's {len(labels)} samples, whichever of them "
