@@ -79,7 +79,7 @@ def test_a_network_that_ignores_small_moves_does_not_get_the_law(cli, linear):
     full, true = cli.make(f"{line} --dims full", "full.h5"), np.median(cli.make(f"{line} --dims 25%").distance)
     assert np.median(full.elasticity) == pytest.approx(3, rel=0.05)
     assert true < 0.5 * 4 * np.median(full.distance)
-    cli.refuses("predict full.h5 --dims 25% --success 0.5", "ignores small moves", status=1)
+    cli.refuses("predict full.h5 --dims 25% --success 0.5", "far from linear", status=1)
     cli(f"{line} --dims 50%,full -o two.h5")
     assert ask(cli, "two.h5 --dims 25% --success 0.5")["eps"] == pytest.approx(true, rel=0.1)
 

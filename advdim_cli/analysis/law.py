@@ -12,8 +12,9 @@ from advdim_cli.store.records import Attack, Curves
 
 _SATURATION = 0.5
 _FEWEST_GRADIENTS = 2
-_ELASTICITY_POWERS = (1.2, 2.2)
-"""At ℓ∞, and from ℓ2 down."""
+_ELASTICITY_POWER, _LEAST_LINEARITY = 2.2, 0.65
+_ROUGHNESS = (1.06, 1)
+"""The elasticity that a ReLU network's rough gradient shows even where the law holds: at ℓ∞, and from ℓ2 down."""
 
 
 def theory_exponent(norm: float, family_name: str) -> float:
@@ -45,9 +46,9 @@ def linearity(elasticity: float, norm: float) -> float:
     """The share of a linear model's exponent that a network keeps.
 
     A margin that grows as the k-th power of the radius makes up for a loss with only its k-th root. The attacker
-    also gains from choosing among directions, the more so the lower p, so measured exponents fall faster than 1/k.
+    also gains from choosing among directions, so measured exponents fall faster than 1/k.
     """
-    return float(max(1, elasticity) ** -np.interp(1 / norm, [0, 0.5], _ELASTICITY_POWERS))
+    return max(1, elasticity / float(np.interp(1 / norm, [0, 0.5], _ROUGHNESS))) ** -_ELASTICITY_POWER
 
 
 def typical_sensitivity(attack: Attack) -> tuple[np.ndarray | None, float]:
@@ -64,6 +65,10 @@ def typical_sensitivity(attack: Attack) -> tuple[np.ndarray | None, float]:
     return np.median(attack.gradient_factor[known], axis=0).astype(float) ** linearity(
         elasticity, attack.norm
     ), elasticity
+
+
+def trusts_gradients(curves: Curves) -> bool:
+    return curves.gradient_factor is not None and linearity(curves.elasticity, curves.norm) >= _LEAST_LINEARITY
 
 
 def gradient_factor(curves: Curves, dims: np.ndarray) -> np.ndarray | None:
@@ -98,9 +103,9 @@ def rescalings(curves: Curves) -> list[Rescaling]:
 
 
 def rescaling(curves: Curves) -> Rescaling | None:
-    """The paper's law where it has one. At ℓ1 it has only Eq. B.15, and the gradients' factor does better."""
+    """The paper's law where it has one. At ℓ1 the gradients' factor beats Eq. B.15, wherever it can be trusted."""
     _, *offered = rescalings(curves)
-    return offered[-1 if curves.exponent_theory == 0 else 0] if offered else None
+    return offered[-1 if curves.exponent_theory == 0 and trusts_gradients(curves) else 0] if offered else None
 
 
 def spreads(curves: Curves, scalings: Sequence[Rescaling]) -> list[float]:

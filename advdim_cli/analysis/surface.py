@@ -20,7 +20,6 @@ _FINE_GRID = 1.3
 _SHARES = (0.1, 0.25, 0.5, 0.75)
 _DOUBT, _DOUBT_OF_BENDING = 0.025, 0.17
 """For each e-fold of d: on a linear margin, and what a margin that ignores all small moves adds."""
-_LEAST_LINEARITY = 0.65
 _NEAR, _DOUBT_OF_THE_BOX = math.log(4), 0.15
 """For each e-fold of d beyond a near one, if the typical budget saturates the box."""
 _L1_DOUBT, _L1_DOUBT_OF_BENDING = 0.09, 0.8
@@ -135,15 +134,17 @@ class Surface:
         slope = self._slope(*rows) if dims[rows[1]] >= 1.4 * dims[rows[0]] else math.nan
         # Above the largest dimension, the gradients' factor goes on as it ends.
         pair = np.array([dim, dims[0]] if below else [dims[-1] / 2, dims[-1]])
-        linearity = law.linearity(curves.elasticity, curves.norm) if curves.norm else 0
-        factors = law.gradient_factor(curves, pair) if pair[0] >= 1 and linearity >= _LEAST_LINEARITY else None
+        factors = law.gradient_factor(curves, pair) if pair[0] >= 1 and law.trusts_gradients(curves) else None
         if factors is None:
             if math.isnan(slope):
                 return None
             doubt = _DOUBT_OF_A_SLOPE if abs(slope - curves.exponent_theory) < 0.15 else _DOUBT_WITHOUT_LAW
             return slope * distance, doubt * abs(distance) * max(1, abs(distance) / 2)
         by_gradients = math.log(factors[0] / factors[1]) / math.log(pair[0] / pair[1])
-        bending, sparseness = 1 - linearity, max(0, 2 / curves.norm - 1)
+        bending, sparseness = (
+            1 - min(law.linearity(curves.elasticity, curves.norm), 1 / curves.elasticity),
+            max(0, 2 / curves.norm - 1),
+        )
         doubt = _DOUBT + _DOUBT_OF_BENDING * bending + sparseness * (_L1_DOUBT + _L1_DOUBT_OF_BENDING * bending)
         if math.isnan(slope):
             return by_gradients * distance, doubt * abs(distance)
@@ -179,4 +180,6 @@ class Surface:
             return f"the law does not cover {curves.family} subspaces at this norm"
         if math.isnan(curves.elasticity):
             return "the law fails on networks that ignore small moves, and only min-norm tells whether this is one"
-        return f"this network ignores small moves (its elasticity is {curves.elasticity:.1f}), so the law fails on it"
+        return (
+            f"this network is far from linear (its elasticity is {curves.elasticity:.1f}), so the law cannot be trusted"
+        )

@@ -20,8 +20,8 @@ def verify(file: str, device: str, **given: Any) -> None:
     """Check an attack's stored examples against the plain model.
 
     Each must lie in the box, differ from its clean input only within its subspace, have the recorded norm to a
-    relative 1e-4 beyond float32 rounding, and be misclassified, or in its target class. The checks share no code with the search. Success
-    after rounding the examples to 8 bits is reported too. Any failure makes the exit status 1.
+    relative 1e-4 beyond float32 rounding, and be misclassified, or in its target class. The checks share no code with
+    the search. Success after rounding the examples to 8 bits is reported too. Any failure makes the exit status 1.
     """
     from advdim_cli.store.reading import read
     from advdim_cli.store.records import Attack

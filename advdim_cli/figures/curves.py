@@ -52,6 +52,7 @@ def _panel(curves: Curves, scalings: list[law.Rescaling], spreads: list[float]) 
         for axes, scaling, spread in zip(plots, scalings, spreads, strict=True):
             saturation = np.full(len(shares), np.inf) if scaling.rule == "none" else law.saturation_of(curves)
             _draw_curves(axes, curves, scaling.factor, saturation, colours)
+            plain_log_ticks(axes.xaxis, *axes.get_xlim(), crowding=max(1, len(plots) / 2))
             gap = f": {100 * spread:.0f} points apart" if math.isfinite(spread) else ""
             axes.set(xlabel=_label(scaling), title=_TITLES[scaling.rule] + gap)
         plots[0].set(ylabel="success", ylim=(-0.02, 1.02))
@@ -106,7 +107,6 @@ def _draw_curves(
     axes.set_xscale("log")
     if moving and not marker:
         axes.set_xlim(min(moving) / 1.5, max(moving) * 1.3)
-    plain_log_ticks(axes.xaxis, *axes.get_xlim())
     axes.grid()
 
 
