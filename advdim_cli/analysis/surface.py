@@ -22,6 +22,9 @@ _DOUBT, _DOUBT_OF_BENDING = 0.025, 0.17
 """For each e-fold of d: on a linear margin, and what a margin that ignores all small moves adds."""
 _NEAR, _DOUBT_OF_THE_BOX = math.log(4), 0.15
 """For each e-fold of d beyond a near one, if the typical budget saturates the box."""
+_DOUBT_OF_CHOICE, _SKEW_OF_CHOICE = 0.055, 0.1
+"""From ℓ2 down, a bent margin offers the attacker several directions, so a small subspace more often beats the factor."""
+_HALF_COUNTED = 0.75
 _L1_DOUBT, _L1_DOUBT_OF_BENDING = 0.09, 0.8
 _DOUBT_OF_A_SLOPE, _DOUBT_WITHOUT_LAW, _DOUBT_BETWEEN = 0.1, 0.25, 0.06
 
@@ -32,6 +35,14 @@ class Band(NamedTuple):
     success: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+
+class Move(NamedTuple):
+    """Logarithms of factors on the budget. The truth lies within `doubt` of `shift` + `skew`."""
+
+    shift: float
+    doubt: float
+    skew: float = 0
 
 
 @dataclass(frozen=True)
@@ -78,11 +89,13 @@ class Surface:
             np.where(fine, along(high), np.append(high, high[-1] if curves.complete else 1)[after]),
         )
 
-    def _moved(self, row: int, budgets: np.ndarray, shift: float, doubt: float, held_to: float = math.inf) -> Band:
-        """The row's curve at budgets·exp(shift ± doubt). The low end counts on no budget above `held_to`."""
+    def _moved(self, row: int, budgets: np.ndarray, move: Move, held_to: float = math.inf) -> Band:
+        """Near `held_to`, the low end counts on half of any more budget, and above it on none."""
+        shift, doubt, skew = move
         centre = self._measured(row, budgets * math.exp(shift))
-        less = self._measured(row, budgets.clip(max=held_to) * math.exp(shift - doubt))
-        more = self._measured(row, budgets * math.exp(shift + doubt))
+        counted = np.minimum(budgets, budgets / 2 + _HALF_COUNTED * held_to / 2).clip(max=held_to)
+        less = self._measured(row, counted * math.exp(shift + skew - doubt))
+        more = self._measured(row, budgets * math.exp(shift + skew + doubt))
         # Sampling and the shift err independently.
         return Band(
             centre.success,
@@ -114,14 +127,14 @@ class Surface:
             return Band(floor.success + share * (ceiling.success - floor.success), least, most)
         doubt = _DOUBT_BETWEEN * rise * fall
         up, down = (
-            self._moved(larger - 1, budgets, slope * rise, doubt),
-            self._moved(larger, budgets, -slope * fall, doubt),
+            self._moved(larger - 1, budgets, Move(slope * rise, doubt)),
+            self._moved(larger, budgets, Move(-slope * fall, doubt)),
         )
         low, high = np.minimum(up.low, down.low).clip(least, most), np.maximum(up.high, down.high).clip(least, most)
         return Band((up.success + share * (down.success - up.success)).clip(low, high), low, high)
 
-    def _shift(self, dim: float) -> tuple[float, float] | None:
-        """From the nearest measured dimension to one outside them: the shift and its doubt, if anything tells."""
+    def _shift(self, dim: float) -> Move | None:
+        """From the nearest measured dimension to one outside them, if anything tells."""
         curves, dims = self.curves, self.curves.dim
         below = dim < dims[0]
         distance = math.log(dim / dims[0 if below else -1])
@@ -139,7 +152,7 @@ class Surface:
             if math.isnan(slope):
                 return None
             doubt = _DOUBT_OF_A_SLOPE if abs(slope - curves.exponent_theory) < 0.15 else _DOUBT_WITHOUT_LAW
-            return slope * distance, doubt * abs(distance) * max(1, abs(distance) / 2)
+            return Move(slope * distance, doubt * abs(distance) * max(1, abs(distance) / 2))
         by_gradients = math.log(factors[0] / factors[1]) / math.log(pair[0] / pair[1])
         bending, sparseness = (
             1 - min(law.linearity(curves.elasticity, curves.norm), 1 / curves.elasticity),
@@ -147,8 +160,10 @@ class Surface:
         )
         doubt = _DOUBT + _DOUBT_OF_BENDING * bending + sparseness * (_L1_DOUBT + _L1_DOUBT_OF_BENDING * bending)
         if math.isnan(slope):
-            return by_gradients * distance, doubt * abs(distance)
-        return (slope + by_gradients) / 2 * distance, (doubt + abs(slope - by_gradients) / 2) * abs(distance)
+            choice = bending * min(1, 2 / curves.norm)
+            doubt += _DOUBT_OF_CHOICE * choice
+            return Move(by_gradients * distance, doubt * abs(distance), -_SKEW_OF_CHOICE * choice * distance)
+        return Move((slope + by_gradients) / 2 * distance, (doubt + abs(slope - by_gradients) / 2) * abs(distance))
 
     def _beyond(self, dim: float, budgets: np.ndarray) -> Band:
         curves, (lowest, highest) = self.curves, self.reach()
@@ -163,14 +178,13 @@ class Surface:
             # More budget than the box can take buys nothing, and the last half of it may buy little.
             saturation = float(law.saturation_of(curves, np.array([dim]))[0])
             held_to = saturation * (1.5 if math.isinf(curves.norm) else 0.75)
-            (shift, doubt), typical = found, law.budgets_for(curves, 0.5)[0]
-            filled = np.fmin(1, typical * math.exp(-shift) / saturation)
-            doubt += _DOUBT_OF_THE_BOX * filled * max(0, math.log(curves.dim[0] / dim) - _NEAR)
-            moved = self._moved(row, budgets.clip(max=2 * saturation), shift, doubt, held_to)
+            filled = np.fmin(1, law.budgets_for(curves, 0.5)[0] * math.exp(-found.shift) / saturation)
+            doubt = found.doubt + _DOUBT_OF_THE_BOX * filled * max(0, math.log(curves.dim[0] / dim) - _NEAR)
+            moved = self._moved(row, budgets.clip(max=2 * saturation), found._replace(doubt=doubt), held_to)
             return Band(*(np.minimum(ours, limit) for ours, limit in zip(moved, nearest, strict=True)))
-        moved = self._moved(row, budgets, *found)
+        moved = self._moved(row, budgets, found)
         # A curve that the box has cut off says nothing of how high a larger subspace's goes.
-        cut_off = budgets * math.exp(found[0]) > law.saturation_of(curves)[row]
+        cut_off = budgets * math.exp(found.shift) > law.saturation_of(curves)[row]
         moved = moved._replace(high=np.where(cut_off, 1, moved.high))
         return Band(*(np.maximum(ours, limit) for ours, limit in zip(moved, nearest, strict=True)))
 

@@ -51,7 +51,7 @@ def distances_panel(files: Sequence[Named]) -> Panel:
             axes.set(xlabel="dimension $d$", ylabel=f"median {norm_name(norm)} distance")
             if np.isfinite(axes.dataLim.bounds).all():
                 axes.set(xscale="log", yscale="log")
-                plain_log_ticks(axes.xaxis, *axes.get_xlim())
+                plain_log_ticks(axes.xaxis, *axes.get_xlim(), crowding=max(1, 0.7 * across))
                 plain_log_ticks(axes.yaxis, *axes.get_ylim())
             _finish(axes)
 
