@@ -130,3 +130,23 @@ def test_figures_that_compare(cli, linear, kind, words):
     Path("$a$ _b.h5").write_bytes((linear / "all-1.h5").read_bytes())
     cli(f"plot '$a$ _b.h5' {linear}/all-2.h5 --kind {kind} -o figure.svg")
     assert words in Path("figure.svg").read_text()
+
+
+def test_one_feature_that_matters_most_gives_no_confident_wrong_answer(cli):
+    """Half of the subspaces hold it and half do not, so the curve changes its shape instead of shifting."""
+    x, weights = (
+        np.random.default_rng(0).normal(size=(1000, 40)).astype(np.float32),
+        np.r_[40, np.ones(39)].astype(np.float32),
+    )
+    np.savez("data.npz", x=x, y=x @ weights > 0)
+    torch.save({"1.weight": torch.tensor(np.stack([0 * weights, weights])), "1.bias": torch.zeros(2)}, "linear.pt")
+    line = "attack -m linear --weights linear.pt -d data.npz --bounds none --norm 2"
+    cli(f"{line} --dims full -o full.h5")
+    distance = cli.make(f"{line} --dims 20").distance
+    for budget in (0.1, 0.3, 1, 3, 10):
+        printed = cli(f"predict full.h5 --dims 20 --eps {budget} --format json", status=None)
+        if printed.out:
+            answer = json.loads(printed.out)
+            assert answer["low"] <= (distance <= budget).mean() <= answer["high"]
+        else:
+            assert "anywhere from" in printed.err

@@ -91,11 +91,11 @@ def _unattacked(certificate: Certificate, budgets: np.ndarray | None) -> Curves:
 
 def _attacked(attack: Attack, budgets: np.ndarray | None) -> Curves:
     exponent, exponent_low, exponent_high = _exponent(attack)
-    (budgets, success), (factor, elasticity) = success_table(attack, budgets), law.typical_sensitivity(attack)
+    budgets, success = success_table(attack, budgets)
     complete = attack.distance is not None and not (attack.distance[np.isfinite(attack.distance)] > budgets[-1]).any()
     curves = replace(
         _bare(attack, budgets, success), complete=int(complete),
-        rung=None if factor is None else attack.rung, gradient_factor=factor, elasticity=elasticity,
+        **law.typical_sensitivity(attack),
         exponent=exponent, exponent_low=exponent_low, exponent_high=exponent_high,
         exponent_theory=law.theory_exponent(attack.norm, attack.family),
         at_target=math.nan if attack.target is None else attack.clean_success,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -51,20 +52,21 @@ def linearity(elasticity: float, norm: float) -> float:
     return max(1, elasticity / float(np.interp(1 / norm, [0, 0.5], _ROUGHNESS))) ** -_ELASTICITY_POWER
 
 
-def typical_sensitivity(attack: Attack) -> tuple[np.ndarray | None, float]:
-    """The gradient factor [rungs] and the elasticity k of the curves, from each sample's.
-
-    The factor is raised to the `linearity`.
-    """
+def typical_sensitivity(attack: Attack) -> dict[str, Any]:
+    """The curves' gradient factor, its scatter and the elasticity, from each sample's; empty without those."""
     if attack.elasticity is None or attack.gradient_factor is None:
-        return None, math.nan
+        return {}
     known = (attack.elasticity > 0) & np.isfinite(attack.elasticity) & np.isfinite(attack.gradient_factor).all(axis=1)
     if np.count_nonzero(known) < _FEWEST_GRADIENTS:
-        return None, math.nan
+        return {}
     elasticity = float(np.exp(np.log(attack.elasticity[known]).mean()))
-    return np.median(attack.gradient_factor[known], axis=0).astype(float) ** linearity(
-        elasticity, attack.norm
-    ), elasticity
+    factors = attack.gradient_factor[known].astype(float)
+    typical = np.median(factors, axis=0)
+    deviations = np.log((factors / typical.clip(1e-30)).clip(0.01, 100))
+    return {
+        "rung": attack.rung, "elasticity": elasticity, "gradient_factor": typical ** linearity(elasticity, attack.norm),
+        "gradient_scatter": np.sqrt((deviations**2).mean(axis=0)),
+    }  # fmt: skip
 
 
 def trusts_gradients(curves: Curves) -> bool:

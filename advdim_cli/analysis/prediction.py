@@ -57,10 +57,11 @@ def _mend(surface: Surface, dim: float) -> str:
     curves = surface.curves
     if dim in curves.dim:
         return "attack more samples, or aggregate a min-norm attack without --eps"
-    reasons = ["the margin is far from linear"] * (curves.elasticity > 1.3) + ["the law is weak below ℓ2"] * (
-        curves.norm < 2
+    reason = (
+        "the law is weak below ℓ2"
+        if curves.norm < 2
+        else "the box, the luck of the subspace or too few samples leave it open"
     )
-    reason = " and ".join(reasons) or "the box may be in the way, or the samples too few"
     return f"{reason}, so attack at d = {dim:g} itself"
 
 

@@ -61,7 +61,7 @@ def describe(result: Attack | Curves) -> str:
     return f"{attack}, {result.family} subspaces, n = {result.ambient_dim:,}, {samples:,} samples"
 
 
-def plain_log_ticks(axis: Axis, low: float, high: float, crowding: float = 1) -> None:
+def plain_log_ticks(axis: Axis, low: float, high: float, *, crowding: float = 1) -> None:
     """0.1, 0.2, 0.5 in place of powers of ten, as densely as the range allows."""
     decades = math.log10(high / low) * crowding
     subs = next(subs for least, subs in _TICKS if decades > least)

@@ -242,6 +242,9 @@ class Curves(Result):
     gradient_factor: np.ndarray | None = dataset(
         "rung", np.float64, "what multiplies the budget at each rung, by the model's gradients and the box", None
     )
+    gradient_scatter: np.ndarray | None = dataset(
+        "rung", np.float64, "the root mean square of log(a sample's factor / their median)", None
+    )
     certified_max: np.ndarray | None = dataset(
         "dim eps", np.float64, "the share of samples not certified: no attack's success is higher", None
     )
