@@ -54,7 +54,8 @@ def move_beyond(curves: Curves, dim: float) -> Move | None:
     filled = np.fmin(1, typical / law.saturation_of(curves, np.array([dim]))[0])
     doubt = _DOUBT_OF_THE_BOX * filled * max(0, -distance - _NEAR)
     if curves.rung is not None and curves.gradient_scatter is not None:
-        doubt += max(0, np.interp(math.log(dim), np.log(curves.rung), curves.gradient_scatter) - _HARMLESS_SCATTER)
+        excess = max(0, np.interp(math.log(dim), np.log(curves.rung), curves.gradient_scatter) - _HARMLESS_SCATTER)
+        doubt += excess + excess**2
     return move._replace(doubt=move.doubt + doubt)
 
 

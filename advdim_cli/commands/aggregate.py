@@ -27,11 +27,11 @@ def aggregate(
     force: bool,
     no_cache: bool,
 ) -> None:
-    """Turn an attack, a certificate, or their shards into curves of success.
+    """Turn attacks and certificates into curves of success.
 
-    Success is the share of all samples that end up misclassified, clean errors included, with a 95% interval. The
-    summary gives the fitted exponent of the scaling law beside the theory's 1/q, and how far apart the curves lie
-    before and after rescaling.
+    Shards are merged. Success is the share of all samples that end up misclassified, clean errors included, or in
+    their target class, with a 95% interval. The summary gives the fitted exponent of the scaling law beside the
+    theory's 1/q, and how far apart the curves lie before and after rescaling.
 
     A certificate on the same samples and subspaces adds an upper bound, so that the two bracket the truth.
     """

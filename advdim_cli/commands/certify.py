@@ -31,7 +31,7 @@ from advdim_cli.commands import options
     options.output(),
 )  # fmt: skip
 def certify(path: str, force: bool, no_cache: bool, **given: Any) -> None:
-    """Prove a radius within which no perturbation in the subspace succeeds.
+    """Prove radii within which no attack can succeed.
 
     An attack bounds success from below, and a certificate from above. Given both, on the same samples and subspaces,
     aggregate and plot bracket the truth.

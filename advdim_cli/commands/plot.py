@@ -32,10 +32,10 @@ def plot(
     files: tuple[str, ...], kind: str | None, sample: int | None, title: str | None, form: str | None, dpi: int,
     path: str, force: bool, no_cache: bool,
 ) -> None:  # fmt: skip
-    """Draw a figure, with one band for each file.
+    """Draw a figure.
 
-    Any reason to doubt a result is printed under its band. A certificate joins the band of an attack on the same
-    model, samples and subspaces, as dashed upper bounds.
+    Most kinds give each file a band, with any reason to doubt its result under it. A certificate joins the band of an
+    attack on the same model, samples and subspaces, as dashed upper bounds.
 
     \b
     curves      the paper's two panels: success against the budget, raw and rescaled. Curves

@@ -21,11 +21,13 @@ from advdim_cli.errors import InputError
                  help="JSON is an object for a single question, and a list of them otherwise."),
 )  # fmt: skip
 def predict(file: str, dims: str | None, eps: str | None, success: str | None, form: str) -> None:
-    """Given two of --dims, --eps and --success, print the third with an interval.
+    """Predict success, budget or dimension from the other two.
 
-    FILE holds curves, or an attack. Between measured dimensions the answer is interpolated. Outside them, even from
-    a run at --dims full alone, it is extrapolated by the scaling law as the model's own gradients correct it, and
-    says so. low and high bound the answer at about 95%.
+    Give two of --dims, --eps and --success, and a FILE that holds curves or an attack.
+
+    Between measured dimensions the answer is interpolated. Outside them, even from a run at --dims full alone, it is
+    extrapolated by the scaling law as the model's own gradients correct it, and says so. low and high bound the answer
+    at about 95%.
 
     Where no useful interval can be given, predict declines with the reason and exit status 1, after printing the
     answers that it has.
