@@ -268,3 +268,10 @@ def test_smoothing_a_linear_model_nears_its_true_distance(cli, family):
 )  # fmt: skip
 def test_refusals(cli, options, words):
     cli.refuses(f"certify {LinearCase().options} --dims full {options} -o out.h5", words)
+
+
+def test_without_a_box_a_radius_can_be_far_larger_than_the_data(cli):
+    np.savez("data.npz", x=np.float32([[1, 1]]), y=[1])
+    torch.save({"1.weight": torch.tensor([[0, 0], [1e-5, 0]]), "1.bias": torch.tensor([0, 1.0])}, "linear.pt")
+    found = cli.make("certify -m linear --weights linear.pt -d data.npz --bounds none --dims full --norm 2")
+    assert found.radius.item() == pytest.approx(100_001, rel=1e-4)

@@ -101,7 +101,7 @@ def test_parallel_example(cli):
 
 def test_attackers_example(cli, mlp):
     shutil.copy(mlp, "model.h5")
-    example(f"SAMPLES=12 {EXAMPLES}/attackers.sh model.h5")
+    example(f"SAMPLES=60 {EXAMPLES}/attackers.sh model.h5")
     worst = load("worst-case.h5")
     assert worst.method == "fgsm+min-norm+square"
     assert (worst.success >= load("fgsm.h5").fooled.mean(axis=0)).all()

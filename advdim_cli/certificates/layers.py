@@ -80,7 +80,11 @@ class Affine(Layer):
             return Interval(*(vmap(self.linear)(*ends) for ends in zip(*inputs, strict=True)))
         centre = vmap(self.linear)(*((high + low) / 2 for low, high in inputs))
         spread = self.magnitudes(*((high - low) / 2 for low, high in inputs))
-        return Interval(centre - spread, centre + spread)
+        # After an overflow, a NaN would compare as false and so pass for a unit that cannot switch.
+        return Interval(
+            (centre - spread).nan_to_num(-math.inf, -math.inf, -math.inf),
+            (centre + spread).nan_to_num(math.inf, math.inf, math.inf),
+        )
 
     def backward(self, specs: Tensor) -> list[Tensor]:
         return [each.unflatten(0, specs.shape[:2]) for each in self._transposed(specs.flatten(0, 1))]

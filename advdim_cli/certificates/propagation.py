@@ -18,6 +18,7 @@ _LARGEST_POWER = 8
 """A q-norm beyond this is bounded by this one, whose powers still fit in float64."""
 _CPU_VALUES_AT_ONCE, _GPU_VALUES_AT_ONCE = 2**21, 2**26
 _FEWEST_CLASSES = 32
+_IBP_WORK = 2**31
 
 
 def dual_spreads(layers: list[Layer], region: Region) -> dict[int, Tensor]:
@@ -65,7 +66,8 @@ class Bounds:
             accumulate(size * (layer.fan_in + PRODUCTS_A_VALUE) for size, layer in zip(sizes, layers, strict=True))
         )
         self.changes = [Interval(*(end.unflatten(1, layers[0].shape) for end in region.extent(radius)))]
-        first = True
+        # Intervals and spreads are all but exact at the first units, or else lose so much that even IBP goes back.
+        first, first_work = True, 0 if region.aligned and region.norm.q <= _LARGEST_POWER else work or _IBP_WORK
         for place, layer in enumerate(layers[1:], 1):
             if isinstance(layer, Affine):
                 change = layer.interval(*(self.changes[source] for source in layer.sources))
@@ -75,10 +77,7 @@ class Bounds:
             else:
                 assert isinstance(layer, Relu | MaxPool)
                 source = layer.sources[0]
-                # Where intervals and spreads lose much of the region, even IBP goes back from the first units.
-                allowed = (
-                    work if not first else 0 if region.aligned and region.norm.q <= _LARGEST_POWER else work or 2**31
-                )
+                allowed = first_work if first else work
                 if isinstance(layer, Relu) and allowed:
                     self._tighten(source, layer.looseness(clean[source], self.changes[source]), allowed)
                 change, first = layer.interval(clean[source], self.changes[source]), False

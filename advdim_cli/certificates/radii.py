@@ -12,6 +12,7 @@ from advdim_cli.certificates.layers import Affine, Layer
 from advdim_cli.certificates.propagation import Bounds, dual_spreads
 from advdim_cli.certificates.tracing import activations
 from advdim_cli.geometry.regions import Region
+from advdim_cli.recipes.grids import MAX_BUDGET
 
 _MOST_PROBES = 16
 _TOLERANCE, _LINEAR_TOLERANCE = 0.01, 2e-5
@@ -87,8 +88,10 @@ def _largest_radius(
 ) -> Tensor:
     """A secant search on log threat against log radius, which is nearly a line. It bisects where that fails."""
     proved, whole = proved.clone(), region.diameter().clamp_min(_LEAST_RADIUS)
-    rows = where(proved.isfinite())
-    radius = torch.where(proved > 0, proved * growth, _FIRST_RADIUS * whole).minimum(whole)[rows]
+    rows, first = where(proved.isfinite()), _FIRST_RADIUS * whole
+    if not (bounded := bool((region.high - region.low).isfinite().all())):
+        whole = torch.full_like(whole, MAX_BUDGET)
+    radius = torch.where(proved > 0, proved * growth, first).minimum(whole)[rows]
     if work and len(cold := where(proved[rows] == 0)):
         # Far too large a radius makes every unit switch, which is the dearest probe there is.
         by_intervals = _largest_radius(threat, region, proved, growth, 0, max(tolerance, 0.3))
@@ -112,5 +115,4 @@ def _largest_radius(
         going = where(~close & (low < whole[rows]) & (failed > _LEAST_RADIUS))
         state = (rows, guess.clamp(min=_LEAST_RADIUS).minimum(whole[rows]), failed, slope, radius, excess)
         rows, radius, failed, slope, last_radius, last_excess = (each[going] for each in state)
-    covers_box = region.aligned and bool((region.high - region.low).isfinite().all())
-    return torch.where((proved >= whole) & covers_box, torch.inf, proved)
+    return torch.where((proved >= whole) & (bounded and region.aligned), torch.inf, proved)
