@@ -89,6 +89,8 @@ def _dim_for(surface: Surface, budget: float, success: float) -> tuple[int, floa
     (lowest, highest), at = surface.reach(), np.array([budget])
     dims = np.union1d(np.geomspace(lowest, highest, _DIMS_TRIED).round().astype(int), surface.curves.dim).tolist()
     band = Band(*np.array([surface.band(dim, at) for dim in dims])[..., 0].T)
+    # Success grows with d, so what is known at one dimension also bounds those where the law is in more doubt.
+    band = band._replace(high=np.minimum.accumulate(band.high[::-1])[::-1])
 
     def smallest(part: int, place: int) -> float:
         short, enough = dims[max(0, place - 1)], dims[place]
