@@ -7,11 +7,12 @@ from functools import reduce
 
 import numpy as np
 
+from advdim_cli.analysis.curves import make_curves
 from advdim_cli.analysis.merge import Named, differences_of_setting, merge
 from advdim_cli.errors import InputError, RunError
 from advdim_cli.recipes.families import FAMILIES
-from advdim_cli.recipes.stepsizes import SAME_BUDGET
-from advdim_cli.store.records import Attack, Certificate
+from advdim_cli.recipes.stepsizes import SAME_BUDGET, positions
+from advdim_cli.store.records import Attack, Certificate, Curves, Sweep
 
 
 def combine(
@@ -31,13 +32,18 @@ def combine(
     for whole in wholes[1:]:
         if problem := mismatch(wholes[0], whole):
             raise InputError(problem)
-    attacks = [(name, sweep) for name, sweep in wholes if isinstance(sweep, Attack)]
+    attacks = [sweep for _, sweep in wholes if isinstance(sweep, Attack)]
     certificates = [sweep for _, sweep in wholes if isinstance(sweep, Certificate)]
-    attack = reduce(_worse, (sweep for _, sweep in attacks)) if attacks else None
+    attack = reduce(_worse, attacks) if attacks else None
     certificate = reduce(_better, certificates) if certificates else None
     if attack and certificate:
         _refuse_contradiction(attack, certificate)
     return attack, certificate
+
+
+def curves_alone(name: str, sweep: Sweep) -> Curves:
+    """For a command that is given one attack or certificate in place of curves."""
+    return make_curves(*combine([(name, sweep)], allow_missing=True))
 
 
 def mismatch(first: Named, second: Named) -> str | None:
@@ -64,7 +70,7 @@ def _fooled_at(attack: Attack, budgets: np.ndarray) -> np.ndarray:
     if attack.distance is not None:
         return attack.distance[..., None] <= budgets
     assert attack.fooled is not None and attack.eps is not None
-    return attack.fooled[..., np.abs(budgets[:, None] - attack.eps).argmin(axis=1)] > 0
+    return attack.fooled[..., positions(budgets, attack.eps, "budget", f"the {attack.method} attack")] > 0
 
 
 def _worse(one: Attack, other: Attack) -> Attack:

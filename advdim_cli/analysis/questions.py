@@ -6,8 +6,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from advdim_cli.analysis.curves import make_curves
-from advdim_cli.analysis.merge import merge
+from advdim_cli.analysis.combine import curves_alone
 from advdim_cli.analysis.prediction import Prediction, predict
 from advdim_cli.analysis.text import aligned, report_findings, write_columns
 from advdim_cli.errors import InputError, RunError
@@ -25,7 +24,7 @@ def answer_all(file: str, dims: str | None, eps: str | None, success: str | None
     shares: list[Any] = [None] if success is None else parse_shares(success, "--success")
     record = read(file, Curves, Attack)
     if isinstance(record, Attack):
-        record = make_curves(merge([(display_name(file), record)], allow_missing=True))
+        record = curves_alone(display_name(file), record)
     assert isinstance(record, Curves)
     sizes: list[Any] = [None] if dims is None else parse_dims(dims, record.ambient_dim).tolist()
     if (count := len(sizes) * len(budgets) * len(shares)) > MOST_QUESTIONS:

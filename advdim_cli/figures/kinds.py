@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from advdim_cli.analysis.combine import combine, mismatch
+from advdim_cli.analysis.combine import combine, curves_alone, mismatch
 from advdim_cli.analysis.curves import make_curves
 from advdim_cli.errors import InputError
 from advdim_cli.figures.comparisons import distances_panel, exponents_panel
@@ -40,11 +40,7 @@ def _panel(name: str, record: Record, kind: str | None, sample: int | None) -> P
 
 
 def _curves(name: str, record: Record, kind: str) -> Curves:
-    curves = (
-        make_curves(*combine([(name, record)], allow_missing=True))
-        if isinstance(record, Attack | Certificate)
-        else record
-    )
+    curves = curves_alone(name, record) if isinstance(record, Attack | Certificate) else record
     if not isinstance(curves, Curves):
         raise InputError(f"{name} is of the kind {record.kind}, but --kind {kind} needs curves or an attack")
     if curves.method == NO_ATTACK and kind != "curves":

@@ -1,6 +1,7 @@
 """Certifying one batch of samples."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,8 @@ class _Certifier(Batcher):
     setting: Setting
     title = "certifying"
 
-    def _chain(self, region: Region, dims: np.ndarray, samples: np.ndarray, label: Tensor) -> Part:
-        raise NotImplementedError
+    @abstractmethod
+    def _chain(self, region: Region, dims: np.ndarray, samples: np.ndarray, label: Tensor) -> Part: ...
 
     def _work(self, samples: np.ndarray) -> Part:
         setting = self.setting
