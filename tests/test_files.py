@@ -157,8 +157,9 @@ def test_a_damaged_file_gives_a_clear_error_or_the_same_values(files, name):
     assert fuzzer.returncode == 0
 
 
-def test_files_of_the_first_release_open_whole(cli):
-    folder = ROOT / "tests/released/0.1.0"
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_files_of_earlier_releases_open_whole(cli, release):
+    folder = ROOT / "tests/released" / release
     for file in folder.glob("*.h5"):
         printed = json.loads(cli(f"inspect {file} --format json").out)
         with h5py.File(file) as stored:
