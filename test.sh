@@ -3,4 +3,5 @@
 set -eu
 cd "$(dirname "$0")"
 scripts/install.sh "[dev]"
-exec .venv/bin/python -m pytest "$@"
+# The tests' models are small, so two processes with a thread each are faster than one with two.
+OMP_NUM_THREADS=1 exec .venv/bin/python -m pytest -n 2 --dist worksteal "$@"

@@ -5,7 +5,7 @@
 #
 # With no part named, all run. Every step is cached and resumes, so run it again after a stop.
 #   quick  minutes, with a few samples; its mnist and robust parts need no download
-#   small  90 minutes on 2 cores; the figures of docs/results.md
+#   small  many hours on 2 cores; the figures of docs/results.md
 #   paper  the paper's training recipes and 10,000 samples; for GPUs
 #
 # MNIST, CIFAR_TRAIN, CIFAR_TEST and IMAGENET name the data as -d does; ADVDIM_DATA says where named sets are kept.

@@ -82,6 +82,19 @@ def wrapped_cnn(folder, forward):
     return "-m wrapped.py:Net"
 
 
+class WithGradient(torch.autograd.Function):
+    """The identity, with its gradient changed in a way that no search can undo."""
+
+    @staticmethod
+    def forward(ctx, x, change):
+        ctx.change = change
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return ctx.change(gradient), None
+
+
 class LinearCase:
     """A binary linear classifier and data that it classifies correctly, saved in the current folder."""
 

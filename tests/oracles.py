@@ -1,7 +1,7 @@
-"""The smallest perturbation of a linear classifier, from closed forms and scipy's solvers."""
+"""The smallest perturbation of a classifier, from closed forms and scipy's solvers."""
 
 import numpy as np
-from scipy.optimize import brentq, linprog, minimize
+from scipy.optimize import brentq, linprog, milp, minimize
 
 
 def lemma_6_3(score, weights, p):
@@ -41,3 +41,36 @@ def _smallest_in_box(needed, gain, room, p):
         return np.minimum(np.exp(log_stretch) * np.abs(gain) ** (1 / (p - 1)), room)
 
     return np.linalg.norm(moves(brentq(lambda t: np.abs(gain) @ moves(t) - needed, -40, 40)), p)
+
+
+def exact_distance(layers, x, label, free, p, limit):
+    """The smallest ℓ∞ or ℓ1 distance of a ReLU network in the box [0, 1], as a mixed-integer programme (Tjeng et al.).
+
+    `layers` are (weights, bias) pairs, `free` the coordinates that may move, and `limit` a distance known to be enough.
+    """
+    count = len(x) + len(x) + 1 + 2 * sum(len(bias) for _, bias in layers[:-1])
+    unit, movable = np.eye(count), np.isin(np.arange(len(x)), free)
+    low, high = (x - limit * movable).clip(0, 1), (x + limit * movable).clip(0, 1)
+    values, sizes, largest = unit[: len(x)], unit[len(x) : 2 * len(x)], unit[2 * len(x)]
+    rows = [(sizes - values, -x, np.inf), (sizes + values, x, np.inf), (largest - sizes, 0, np.inf)]
+    lowest, highest, whole = np.zeros(count), np.full(count, np.inf), np.zeros(count)
+    lowest[: len(x)], highest[: len(x)], at = low, high, 2 * len(x) + 1
+    for weights, bias in layers[:-1]:
+        centre, spread = weights @ (low + high) / 2 + bias, np.abs(weights) @ (high - low) / 2
+        low, high, inputs = centre - spread, centre + spread, weights @ values
+        values, active = unit[at : at + len(bias)], unit[at + len(bias) : at + 2 * len(bias)]
+        whole[at + len(bias) : at + 2 * len(bias)] = highest[at + len(bias) : at + 2 * len(bias)] = 1
+        below, above, at = low.clip(max=0), high.clip(0), at + 2 * len(bias)
+        rows += [
+            (values - inputs, bias, np.inf),
+            (values - inputs - below[:, None] * active, -np.inf, bias - below),
+            (values - above[:, None] * active, -np.inf, 0),
+        ]
+        low, high = low.clip(0), above
+    (weights, bias), cost = layers[-1], largest if p == np.inf else sizes.sum(axis=0)
+    found = []
+    for other in set(range(len(bias))) - {label}:
+        ahead = ((weights[other] - weights[label]) @ values, bias[label] - bias[other], np.inf)
+        result = milp(cost, integrality=whole, bounds=(lowest, highest), constraints=[*rows, ahead, (cost, 0, limit)])
+        found.append(result.fun if result.success else np.inf)
+    return min(found)

@@ -136,7 +136,7 @@ def test_passes_and_queries_are_counted(cli, colour):
     for samples in (5, 40):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("builtins.seen", seen := [0, 0], raising=False)
-            patch.setattr("advdim_cli.models.classifier.Padded", lambda model: model)
+            patch.setattr("advdim_cli.models.classifier.filled", lambda inputs, block: inputs)
             attack = cli.make(f"{line} --samples {samples}")
         extra.append((seen[True] - attack.passes, seen[False] - attack.queries))
     assert extra[0] == extra[1]  # All that goes uncounted is the fixed cost of the checks.
@@ -208,4 +208,17 @@ def test_verify_reports_what_rounding_leaves(cli, colour, subject):
     attack = cli.make(f"attack {subject} --dims full --index 0:20 --norm 2 --save-examples")
     rounded = torch.tensor((attack.examples[:, 0] * 255).round() / 255)
     share = (trained_cnn(colour)(rounded).argmax(dim=1).numpy() != attack.label).mean()
-    assert cli(f"verify out.h5 {subject}").out.splitlines()[-1].split()[-1] == f"{share:.2%}"
+    assert cli(f"verify out.h5 {subject}").out.splitlines()[-1].split()[-1] == f"{share:g}"
+
+
+def test_every_printed_rate_names_its_dimension_and_budget(cli, mlp):
+    subject = f"-m {mlp} -d mnist-mini"
+    line = f"{subject} --index 0:4 --dims 300 --norm inf"
+    assert "fooled_at_any_budget" in cli(f"attack {line} -o out.h5").err
+    assert "radius_above_0" in cli(f"certify {line} -o proof.h5").err
+    assert "not_proved_safe" in cli(f"certify {line} --eps 0.01 -o proof.h5").err
+    cli(f"attack {line} --eps 0,1 --save-examples -o out.h5")
+    assert [row.split()[:3] for row in cli(f"verify out.h5 {subject}").out.splitlines()[-2:]] == [
+        ["300", "0", "0"],
+        ["300", "1", "1"],
+    ]

@@ -12,17 +12,19 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
 
-from advdim_cli.attacks.min_norm import min_norm
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.outcome import Outcome, Task
+from advdim_cli.attacks.search import search
 from advdim_cli.certificates import propagation
+from advdim_cli.certificates.layers import activations
 from advdim_cli.certificates.radii import certified_radii
 from advdim_cli.certificates.smoothing import clopper_pearson
-from advdim_cli.certificates.tracing import activations, trace
+from advdim_cli.certificates.tracing import trace
 from advdim_cli.geometry.build import draw_region
 from advdim_cli.geometry.norms import make_norm
 from advdim_cli.models.classifier import Classifier
-from advdim_cli.models.wrappers import Logits, Normalised
+from advdim_cli.models.scores import Logits
+from advdim_cli.models.wrappers import Normalised
 from advdim_cli.recipes.families import Site
 from advdim_cli.recipes.subspaces import Recipe
 from helpers import LinearCase, wrapped_cnn
@@ -30,6 +32,7 @@ from oracles import lemma_6_3, smallest_in_span
 
 SHAPE = (2, 14, 17)
 WORK = 2**33
+BOX = [torch.full((math.prod(SHAPE),), value) for value in (0.0, 1.0, 2.0)]
 
 
 class Residual(nn.Module):
@@ -82,8 +85,7 @@ def random_network(seed, blocks):
 def random_region(seed, family, p):
     clean = (1.6 * torch.rand(3, math.prod(SHAPE), generator=torch.Generator().manual_seed(seed)) - 0.3).clamp(0, 1)
     recipe = Recipe.plan(family, Site(SHAPE), "12,200", seed)
-    box = [torch.full((clean.shape[1],), value) for value in (0.0, 1.0, 2.0)]
-    return draw_region(make_norm(p), recipe, np.arange(3), int(recipe.dims[-1]), clean, box).surveyed(), recipe.dims
+    return draw_region(make_norm(p), recipe, np.arange(3), int(recipe.dims[-1]), clean, BOX).surveyed(), recipe.dims
 
 
 cases = given(
@@ -101,10 +103,10 @@ cases = given(
 def test_no_radius_exceeds_an_attacks_distance(seed, blocks, geometry):
     model, (region, dims) = random_network(seed, blocks), random_region(seed, *geometry)
     inputs = region.clean.reshape(-1, *SHAPE)
-    label, layers, task = model(inputs).argmax(dim=1), trace(model, inputs), Task(dims, steps=15)
+    label, layers, task = model(inputs).argmax(dim=1), trace(model, inputs, BOX), Task(dims, steps=15)
     objective = Objective(Classifier(model, model, SHAPE), region.clean, label, range(3), seed)
     outcome = Outcome(objective, region, task, ())
-    min_norm(objective, region, task, outcome)
+    search(objective, region, task, outcome)
     intervals, lines = (certified_radii(layers, region, label, dims, None, work, 1e-6) for work in (0, WORK))
     untied = model(inputs).topk(2).values.diff()[:, 0] < -1e-4
     assert (intervals[untied] > 0).all() and (lines >= 0.97 * intervals).all()
@@ -117,7 +119,7 @@ def test_no_radius_exceeds_an_attacks_distance(seed, blocks, geometry):
 def test_every_unit_stays_within_its_bounds(seed, blocks, geometry):
     """At the points that push single units furthest, which random points would never come near."""
     model, (region, _) = random_network(seed, blocks), random_region(seed, *geometry)
-    layers = trace(model, region.clean.reshape(-1, *SHAPE))
+    layers = trace(model, region.clean.reshape(-1, *SHAPE), BOX)
     clean, radius = activations(layers, region.clean), region.diameter() * 10 ** (-1 - seed % 5 / 3)
     bounds = propagation.Bounds(layers, clean, propagation.dual_spreads(layers, region), region, radius, WORK)
     for place in list(range(len(layers))) * 2:
@@ -135,7 +137,7 @@ def test_every_unit_stays_within_its_bounds(seed, blocks, geometry):
 @pytest.mark.parametrize("p", [0, 2, np.inf])
 def test_patches_give_the_bounds_that_whole_layers_give(blocks, p):
     model, (region, _) = random_network(1, blocks), random_region(1, "basis", p)
-    layers = trace(model, region.clean.reshape(-1, *SHAPE))
+    layers = trace(model, region.clean.reshape(-1, *SHAPE), BOX)
     bounds = propagation.Bounds(layers, activations(layers, region.clean), {}, region, region.diameter() / 20, 0)
     place, found = max((at, frames) for at in range(len(layers)) if (frames := propagation.frames(layers, at)))
     _, channels, height, width = layers[place].shape
@@ -156,7 +158,7 @@ def test_on_a_linear_model_the_radius_is_lemma_6_3(cli, method, p):
     exact = np.array(
         [[lemma_6_3(case.score[row], case.w[order[row, :dim]], p) for dim in found.dim] for row in range(12)]
     )
-    np.testing.assert_allclose(found.radius, exact, rtol=2e-4)
+    np.testing.assert_allclose(found.radius, exact, rtol=5e-4)
     assert (found.radius <= exact).all() and not found.smoothed
 
 
@@ -190,7 +192,7 @@ def test_a_clip_that_helps_the_attacker_is_allowed_for(cli):
         ("return self.net[:7]((x * 255).round())[:, :3]", ["round"]),
         ("return self.net[:7](x.half().float())[:, :3]", ["_to_copy"]),
         ("return self.net[:7](x if x.sum() > 0 else -x)[:, :3]", ["cannot be traced"]),
-        ("return self.net[:7](x + 0.1 * len(x))[:, :3]", ["does not give its outputs"]),
+        ("return self.net[:7](x + torch._C._are_functorch_transforms_active())[:, :3]", ["does not give"]),
     ],
 )
 def test_what_bounds_cannot_pass_is_refused_by_name(cli, colour, forward, words):

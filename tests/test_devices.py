@@ -7,15 +7,16 @@ import pytest
 import torch
 from torch import nn
 
-from advdim_cli.attacks import climb
+from advdim_cli.attacks.candidates import Candidates
 from advdim_cli.attacks.objective import Objective
-from advdim_cli.attacks.tracks import Tracks
+from advdim_cli.attacks.settings import STANDARD
 from advdim_cli.attacks.walk import Walkers
 from advdim_cli.geometry.build import make_region
 from advdim_cli.geometry.norms import make_norm
 from advdim_cli.models.classifier import Classifier
 from advdim_cli.models.devices import has_fast_bfloat16, use_true_float32
 from advdim_cli.models.packed import Packed
+from advdim_cli.models.scores import Logits
 from advdim_cli.models.stem import Stem
 from advdim_cli.recipes.families import FAMILIES, Site
 from advdim_cli.recipes.subspaces import Recipe
@@ -46,26 +47,22 @@ def test_a_step_never_reads_from_the_device_or_leaves_it(family, p):
     bases = [recipe.draw(sample, 50) for sample in range(1 if FAMILIES[family].shared else 2)]
     box = (torch.zeros(432), torch.ones(432), torch.ones(432))
     region = moved(make_region(make_norm(p), bases, 50, torch.rand(2, 432), box), "meta")
-    network, rows = small_cnn().eval().to("meta"), torch.arange(2, device="meta")
-    objective = Objective(Classifier(network, network, (3, 12, 12)), region.clean, rows, [0, 1], seed=0)
-    tracks = Tracks.start(objective, region, rows, rows[:, None])
-    tracks.step(objective, region, 0.5, 0.9)
-    climbers = climb.Climbers.start(region, rows, tracks.radius, region.origin(), rows[:, None], tracks.slack)
-    climbers.step(objective, region, 1, 2, None, at_origin=True)
-    walkers = Walkers.start(region, rows, region.clean, tracks.radius, tracks.radius, tracks.visited)
+    network, rows = Logits(small_cnn().eval().to("meta")), torch.arange(2, device="meta")
+    classifier = Classifier(network, network, (3, 12, 12), gains=[torch.ones(each, device="meta") for each in (8, 16)])
+    objective = Objective(classifier, region.clean, rows, [0, 1], seed=0)
+    candidates = Candidates.from_clean(objective, region, rows, rows[:, None], STANDARD)
+    candidates.step(objective, region, 0.5, STANDARD, roving=True)
+    walkers = Walkers.start(region, rows, region.clean, candidates.radius, candidates.radius, candidates.radius > 0)
     walkers.step(objective, region, region.clean[:, :12], age=1)
     assert objective.stride > 1
-    assert all(column.is_meta for table in (tracks, climbers, walkers) for column in vars(table).values())
+    assert all(column.is_meta for table in (candidates, walkers) for column in vars(table).values())
 
 
-@pytest.mark.parametrize("budget", ["", "--eps 1.5,2,2.5"])
-def test_the_gpus_longer_rounds_lose_nothing(cli, subject, monkeypatch, budget):
-    line = f"attack {subject} --samples 20 --dims 30,432 --norm 2 --no-cache {budget}"
+def test_the_black_box_search_loses_nothing_by_a_gpus_longer_rounds(cli, subject, monkeypatch):
+    line = f"attack {subject} --samples 20 --dims full --norm 2 --no-cache --method square --queries 200 --eps 2,3,4"
     plain = cli.make(line)
     monkeypatch.setattr(Objective, "stride", 4)
-    strided = cli.make(line)
-    assert strided.passes > plain.passes
-    assert strided.fooled.sum() >= plain.fooled.sum() if budget else (strided.distance <= 1.02 * plain.distance).all()
+    assert cli.make(line).fooled.sum() >= plain.fooled.sum() > 0
 
 
 @pytest.mark.parametrize(

@@ -138,11 +138,14 @@ def test_a_clean_error_is_no_success_unless_it_is_the_target(cli, colour):
     )
     assert ((attack.distance[:, 0] == 0) == (attack.prediction == 0)).all() and np.isfinite(attack.distance).all()
     assert attack.clean_error == 0.25 and "own-class" in attack.findings
-    curves = cli.make("aggregate out.h5 --eps 0", "curves.h5")
-    assert curves.success[0, 0] == curves.at_target == 1 / 3
+    curves = cli.make("aggregate out.h5 --eps 0,100", "curves.h5")
+    assert curves.success[0].tolist() == [0, 1] and (curves.samples, curves.left_out) == (7, 5)
 
 
-@pytest.mark.parametrize("text", ["{}\n" * 120, "\ufeff" + "{}\r\n" * 120 + "\r\n", "{}.0," * 119 + "{}", None])
+@pytest.mark.parametrize(
+    "text",
+    ["{}\n" * 120, "\ufeff" + "{}\r\n" * 120 + "\r\n", "{}.0," * 119 + "{}", "target\n \n" + "{},\n" * 120, None],
+)
 def test_targets_come_from_files_as_users_save_them(cli, subject, text):
     targets, name = np.arange(120) // 2 % 3, "targets.csv" if text else "targets.npy"
     Path(name).write_bytes(text.format(*targets).encode()) if text else np.save(name, targets[:, None].astype(np.uint8))
@@ -189,29 +192,41 @@ def test_square_nears_the_optimum_on_a_linear_model_without_a_gradient(cli, fami
     cli(f"verify out.h5 {case.options} {subspaces.removeprefix('-s s.h5')}")
 
 
-@pytest.mark.parametrize(
-    "forward",
-    [
-        "return self.net((x * 255).round() / 255)", "return self.net(x + (x - x.detach()).abs().sqrt() * 0)",
-        "return self.net(torch.from_numpy(x.numpy()))",
-    ],
-)  # fmt: skip
-def test_a_network_without_gradients_is_not_reported_robust(cli, colour, subject, forward):
+def test_a_network_outside_torch_is_not_reported_robust(cli, colour, subject):
     options = "--index 0:6 --dims 200,full --norm inf"
     plain = cli.make(f"attack {subject} {options}", "plain.h5").distance
-    masked = f"{wrapped_cnn(colour, forward)} -d {colour}/data.npz"
+    masked = f"{wrapped_cnn(colour, 'return self.net(torch.from_numpy(x.numpy()))')} -d {colour}/data.npz"
     attack = cli.make(f"attack {masked} {options} --queries 1500 --save-examples")
     assert np.median(attack.distance / plain) < 1.35 and "dead-gradients" in attack.findings
     cli(f"verify out.h5 {masked}")
     assert cli.make(f"attack {masked} {options} --eps {1.5 * plain[:, 1].max()} --queries 1500").fooled[:, 1].all()
 
 
-def test_thorough_effort_reports_gradients_that_mislead(cli, colour, subject):
-    options = "--index 0:6 --dims full --norm inf --effort thorough --steps 10 --queries 600"
-    plain = cli.make(f"attack {subject} {options} --eps 0.05,0.4", "plain.h5")
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "return self.net((x * 255).round() / 255)", "return self.net(x.detach())", "return self.net(x.data)",
+        "return self.net(torch.cat([x[:, :2].detach(), x[:, 2:]], 1))",
+        "with torch.no_grad(): frozen = self.net(x)\nreturn 2 * frozen - self.net(x)",
+        "return 5 * torch.tanh(self.net(x))",
+    ],
+)  # fmt: skip
+def test_a_cut_or_saturated_gradient_gives_the_plain_networks_distances(cli, colour, subject, forward):
+    options = "--index 0:6 --dims 200,full --norm inf"
+    plain = cli.make(f"attack {subject} {options}", "plain.h5").distance
+    masked = f"{wrapped_cnn(colour, forward)} -d {colour}/data.npz"
+    assert np.median(cli.make(f"attack {masked} {options} --save-examples").distance / plain) == pytest.approx(
+        1, abs=0.03
+    )
+    cli(f"verify out.h5 {masked}")
+
+
+def test_a_gradient_that_misleads_is_reported_and_the_black_box_search_stands_in(cli, colour, subject):
+    options = "--index 0:6 --dims full --norm inf --queries 600 --eps 0.05,0.4"
+    plain = cli.make(f"attack {subject} {options} --effort thorough", "plain.h5")
     assert not plain.findings and plain.fooled[..., 1].all()
-    scrambled = wrapped_cnn(colour, "return self.net(x.detach() + (x - x.detach()).roll(5, 3).roll(5, 2))")
-    attack = cli.make(f"attack {scrambled} -d {colour}/data.npz {options} --eps 0.05,0.4")
+    scrambled = wrapped_cnn(colour, "return self.net(helpers.WithGradient.apply(x, lambda g: g.roll((5, 5), (2, 3))))")
+    attack = cli.make(f"attack {scrambled} -d {colour}/data.npz {options}")
     assert "masked-gradients" in attack.findings and attack.fooled[..., 1].all()
 
 

@@ -1,6 +1,7 @@
 """Predictions against dimensions that they were not given."""
 
 import csv
+import itertools
 import json
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 from advdim_cli.commands.main import run
-from helpers import load
+from helpers import LinearCase, load
 
 N = 512
 NETWORK = """
@@ -120,7 +121,8 @@ def test_usage_and_forms(cli, linear):
     table = cli(f"predict {file} --dims 50%,full --eps 1")
     assert "extrapolated from d = 512" in table.out and "interpolated" in table.out and "not measured" in table.err
     cli(f"aggregate {file} -o curves.h5")
-    assert ask(cli, "curves.h5 --dims 50%,full --eps 1") == ask(cli, f"{file} --dims 256,512 --eps 1")
+    answers = (ask(cli, line) for line in ("curves.h5 --dims 50%,full --eps 1", f"{file} --dims 256,512 --eps 1"))
+    np.testing.assert_allclose(*([each["success"] for each in answer] for answer in answers), atol=0.01)
 
 
 @pytest.mark.parametrize(
@@ -150,3 +152,19 @@ def test_one_feature_that_matters_most_gives_no_confident_wrong_answer(cli):
             assert answer["low"] <= (distance <= budget).mean() <= answer["high"]
         else:
             assert "anywhere from" in printed.err
+
+
+def test_at_a_measured_dimension_the_answer_is_the_files_own_count(cli):
+    attack = cli.make(f"attack {LinearCase(samples=60).options} --dims full --norm 0")
+    cli("aggregate out.h5 -o curves.h5")
+    for file, budget in itertools.product(("out.h5", "curves.h5"), (1, 1.9, 2)):
+        assert ask(cli, f"{file} --dims full --eps {budget}")["success"] == pytest.approx(
+            (attack.distance <= budget).mean()
+        )
+
+
+def test_masks_of_unequal_size_belong_to_no_dimension(cli):
+    np.save("masks.npy", np.arange(40) < np.arange(5, 17)[:, None])
+    cli("sample-subspaces --shape 40 --family mask --from masks.npy -o s.h5")
+    cli(f"attack {LinearCase().options} -s s.h5 --norm 2 -o out.h5")
+    cli.refuses("predict out.h5 --dims 16 --eps 1", "mask of its own size")

@@ -12,7 +12,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 
+from advdim_cli.models.classifier import Classifier
+from advdim_cli.models.scores import Logits
+from advdim_cli.runs.attacker import Attacker
+from advdim_cli.runs.batches import Pacer
 from helpers import ENVIRONMENT, load, shell
 
 TORCHRUN = "torchrun --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
@@ -63,7 +68,7 @@ def test_an_interrupted_attack_resumes(cli, attack, number, status):
     assert got == status and "Traceback" not in messages
     assert Path("out.h5").read_bytes() == earlier
     next(Path().glob("out.h5.partial/*/from-8.npz")).write_bytes(b"PK damaged")
-    assert "resuming after 8 of 81" in cli(f"{attack} -o out.h5").err
+    assert "resuming after 8 of 81" in cli(f"{attack} --no-cache -o out.h5").err
     assert not Path("out.h5.partial").exists()
     assert_same_curves(cli, "plain.h5", "out.h5")
 
@@ -74,7 +79,7 @@ def test_a_write_that_fails_loses_nothing(cli, attack):
     cli(f"{attack} --samples 2 -o out.h5")
     earlier = Path("out.h5").read_bytes()
     failed = shell(f"ulimit -f 300; python -c {shlex.quote(IN_SMALL_BATCHES)} {attack} -o out.h5")
-    assert (failed.returncode, failed.stderr.strip()) == (1, "error: File too large")
+    assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "error: File too large")
     assert Path("out.h5").read_bytes() == earlier
     assert "resuming after 81 of 81" in cli(f"{attack} -o out.h5").err
     assert_same_curves(cli, "plain.h5", "out.h5")
@@ -145,3 +150,31 @@ def test_bash_completes_options(cli):
     assert (
         "--norm" in shell("_ADVDIM_COMPLETE=bash_complete COMP_WORDS='advdim attack --nor' COMP_CWORD=2 advdim").stdout
     )
+
+
+def test_a_closed_standard_error_does_not_spoil_the_output(cli, attack):
+    cli(f"{attack} --samples 2 -o out.h5")
+    assert shell("advdim aggregate out.h5 2>&- >curves.h5").returncode == 0
+    assert "samples" in cli("inspect curves.h5").out
+
+
+def test_a_second_run_on_one_output_is_refused_and_harms_nothing(cli, attack, monkeypatch):
+    work, refusals = Attacker.work, []
+
+    def with_a_second_run(self, samples):
+        if not refusals:
+            refusals.append(shell(f"advdim {attack} --samples 3 -o out.h5"))
+        return work(self, samples)
+
+    monkeypatch.setattr(Attacker, "work", with_a_second_run)
+    assert len(cli.make(f"{attack} --samples 3").sample) == 3 and not Path("out.h5.partial").exists()
+    assert refusals[0].returncode == 1 and "another run" in refusals[0].stderr
+
+
+def test_batches_suit_wide_inputs_and_long_sweeps():
+    network, wide = Logits(torch.nn.Linear(10**6, 3).requires_grad_(False)), torch.rand(2, 10**6)
+    box = [torch.full((10**6,), value) for value in (0.0, 1.0, 1.0)]
+    assert Classifier.prepare(network, wide, box, 0, None, "float32", False).batch_size == 8
+    pacer = Pacer(guess_seconds=1, largest=100)
+    pacer.record(searched=4, seconds=300)
+    assert pacer.next_size(left=8) == 8

@@ -130,5 +130,6 @@ def test_reproduction_example(cli):
 def test_slurm_and_reading_examples(cli, mlp):
     task = f"SLURM_ARRAY_TASK_COUNT=2 {EXAMPLES}/slurm.sh -m {mlp} -d mnist-mini --samples 10 --dims full --norm 2"
     example(f"for id in 0 1; do SLURM_ARRAY_TASK_ID=$id {task}; done; advdim aggregate shard-*.h5 -o curves.h5")
-    assert load("curves.h5").samples == 10
+    example(f"SLURM_ARRAY_TASK_ID=0 {task.replace('COUNT=2', 'COUNT=1')}")
+    assert load("curves.h5").samples == 10 and list(load("shard-0.h5").shard) == [0, 2]
     assert "d = 784: the median distance is" in example(f"python {EXAMPLES}/read_results.py shard-0.h5 curves.h5")

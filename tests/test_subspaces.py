@@ -120,7 +120,7 @@ def test_masks_as_users_save_them(cli):
 
 
 def test_a_list_of_channels(cli):
-    drawn = draw(cli, "--shape 6x5 --family mask --channels 0,3:5")
+    drawn = draw(cli, "--shape 6x5 --family mask --channels 0,3:5 --channel-axis first")
     assert list(picture(drawn.order[0], drawn.dim[0], (6, 5)).sum(axis=1)) == [5, 0, 0, 5, 5, 0]
 
 

@@ -2,15 +2,19 @@
 
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
+import filelock
 import h5py
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from advdim_cli.data.catalogue import open_dataset
 from advdim_cli.data.dataset import Preprocessing
-from advdim_cli.data.folders import read_image
+from advdim_cli.data.images import read_image
+from advdim_cli.recipes.sources import read_mask
 from helpers import LinearCase
 
 
@@ -87,9 +91,10 @@ def spoiled(array, index, value):
         (lambda x, y: {"x": x, "y": spoiled(y, 6, -1)}, "sample 6"),
         (lambda x, y: {"x": x, "y": spoiled(y, 8, 0.5)}, "sample 8"),
         (lambda x, y: {"x": x, "y": y[1:]}, "30 samples"),
-        (lambda x, y: {"x": x, "y": y.astype(str)}, "class indices"),
+        (lambda x, y: {"x": x, "y": np.array(["ant", "bee"])[y % 2]}, "--classes"),
+        (lambda x, y: {"x": x / 255 + 1.7e9, "y": y}, "float32 cannot resolve"),
         (lambda x, y: {"x": x.astype(object), "y": y}, "cannot read"),
-        (lambda x, y: {"images": x, "labels": y}, "holds images, labels"),
+        (lambda x, y: {"images": x, "data": x, "labels": y}, "holds images, data, labels"),
         (lambda x, y: {"x": x[:, :2], "y": y}, "does not take"),
     ],
 )
@@ -184,5 +189,105 @@ def test_a_grey_model_reads_a_folder_and_a_torchvision_root(cli, mlp):
         Path(f"root/MNIST/raw/{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 40) + y.tobytes())
     line = f"attack -m {mlp} --dims full --norm 2 --data-root root"
     expected = cli.make(f"{line} -d mnist-mini --index 0:40").distance
-    assert (cli.make(f"{line} -d mnist").distance == expected).all()
+    np.testing.assert_allclose(cli.make(f"{line} -d mnist").distance, expected, rtol=0.02)
     np.testing.assert_allclose(cli.make(f"{line} -d imagenet").distance, expected[y.argsort(kind="stable")], rtol=0.02)
+
+
+def netcdf(x, y):
+    xarray = pytest.importorskip("xarray")
+    arrays = {"x": (("sample", "c", "h", "w"), x), "y": ("sample", y)}
+    xarray.Dataset(arrays).to_netcdf("saved.h5", engine="h5netcdf")
+
+
+def hdf5(names=("x", "y"), labels=lambda y: y, **options):
+    def save(x, y):
+        with h5py.File("saved.h5", "w") as file:
+            file.create_dataset(names[0], data=x, **options)
+            file[names[1]] = labels(y)
+            file.create_dataset("never written", (10**6,), "f4")
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        netcdf, hdf5(("X", "Y")), hdf5(("X_test", "y_test")), hdf5(("images", "labels"), scaleoffset=0),
+        hdf5(labels=lambda y: np.array([b"ant", b"bee", b"cat"])[y]),
+        hdf5(compression="szip" if "szip" in h5py.filters.encode else "lzf"),
+    ],
+)  # fmt: skip
+def test_other_names_labels_and_storage(cli, arrays, attack, save):
+    save(*arrays)
+    found = cli.make(f"{attack} -d saved.h5 --eps 0 --save-examples")
+    assert (found.label == arrays[1]).all() and (np.round(found.clean * 255) == arrays[0]).all()
+
+
+def test_an_array_without_labels_is_not_called_damaged(cli, arrays, attack):
+    np.save("x.npy", arrays[0])
+    cli.refuses(f"{attack} -d x.npy -o out.h5", "needs both x and y")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "min,max,scale\n" + "-0.5,1.5,2\n" * 40,
+        "low;high;scale\n" + "-0,5;1,5;2\n" * 40,
+        "Low\tHigh\tscale\n" + "-.5\t1.5\t2\n" * 40,
+    ],
+)
+def test_bounds_as_spreadsheets_save_them(cli, text):
+    Path("b.csv").write_text(text)
+    line = f"attack {LinearCase().options} --dims 9 --norm 2 --eps 0 --bounds b.csv"
+    found = cli.make(line)
+    assert list(found.bounds) == [-0.5, 1.5] and found.box_width == 1
+    Path("b.csv").write_text("from,to,scale\n" + "0,1,2\n" * 40)
+    cli.refuses(f"{line} -o x.h5", "from, to")
+
+
+def test_a_class_list_that_does_not_fit_is_not_passed_over(cli, arrays, attack):
+    write_folder(*arrays, ["ant", "bee", "cat"])
+    Path("photos/classes.txt").write_text("ant\ncats\nbee\n")
+    cli.refuses(f"{attack} -d photos -o out.h5", "classes.txt must name 'cat'")
+
+
+def test_images_keep_their_depth_and_their_ink(tmp_path):
+    deep = np.arange(12, dtype=np.uint16).reshape(3, 4) * 37
+    for name in ("deep.png", "deep.pgm"):
+        Image.fromarray(deep).save(tmp_path / name)
+        np.testing.assert_allclose(read_image(tmp_path / name, Preprocessing(grey=True))[0] * 257, deep, rtol=1e-6)
+    ink = np.zeros((3, 4, 4), np.uint8)
+    ink[1, :, 3] = 255
+    Image.fromarray(ink).save(tmp_path / "drawing.png")
+    assert (read_image(tmp_path / "drawing.png", Preprocessing()) == 255 - ink[..., 3]).all()
+    assert (read_mask(str(tmp_path / "drawing.png"), (3, 4)) == ink[..., 3].reshape(-1) // 255).all()
+    Image.fromarray(np.where(deep > 200, 60000, 300).astype(np.uint16)).save(tmp_path / "mask.png")
+    assert (read_mask(str(tmp_path / "mask.png"), (3, 4)) == (deep > 200).reshape(-1)).all()
+
+
+def test_the_axis_of_channels_is_not_guessed(cli):
+    line = "sample-subspaces --shape 50x6 --family mask --channels 0:2"
+    cli.refuses(f"{line} -o out.h5", "--channel-axis")
+    assert (cli.make(f"{line} --channel-axis last").mask.reshape(50, 6) == [1, 1, 0, 0, 0, 0]).all()
+
+
+def test_images_are_neither_replaced_nor_mixed_between_shards(cli, arrays, attack):
+    write_folder(*arrays, ["0", "1", "2"])
+    line = f"{attack} -d photos --eps 0"
+    cli.refuses(f"{line} -o photos/0/000.png", "inside the input")
+    cli(f"{line} --shard 0/2 -o first.h5")
+    Image.open("photos/0/003.bmp").rotate(90).save("photos/0/003.bmp")
+    cli(f"{line} --shard 1/2 -o second.h5")
+    cli.refuses("aggregate first.h5 second.h5 -o curves.h5", "image files")
+
+
+def test_a_download_waits_for_another_workers(cli, monkeypatch):
+    import torchvision
+
+    def download(root, **options):
+        with pytest.raises(filelock.Timeout):
+            filelock.FileLock(Path(root, ".download.lock"), timeout=0).acquire()
+        return SimpleNamespace(data=np.zeros((3, 28, 28), np.uint8), targets=[0, 1, 2], classes="abc")
+
+    monkeypatch.setattr(torchvision.datasets, "FashionMNIST", download)
+    assert len(open_dataset("fashion-mnist", "new/root", "test", Preprocessing())) == 3

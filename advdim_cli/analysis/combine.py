@@ -1,5 +1,6 @@
 """Different methods on the same samples and subspaces: the worst case of attacks, beside the best certificate."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,9 +53,13 @@ def mismatch(first: Named, second: Named) -> str | None:
     differing = differences_of_setting(one, other) + ["samples"] * (not np.array_equal(one.sample, other.sample))
     if not differing and not np.array_equal(*(getattr(each, "target", None) for each in (one, other))):  # type: ignore[arg-type]
         differing = ["target"]
+    if isinstance(one, Attack) and isinstance(other, Attack) and one.reject != other.reject:
+        differing.append("reject")
     if differing:
         return f"{first[0]} and {second[0]} cannot be combined: they differ in {', '.join(differing)}"
     for name, sweep in (first, second):
+        if getattr(sweep, "expected_error", None) is not None:
+            return f"{name} holds the expected error of a random model; aggregate it alone"
         if getattr(sweep, "smoothed", 0):
             return f"{name} certifies a smoothed classifier, so it bounds nothing about the model; aggregate it alone"
         if sweep.method.startswith("paper-") and sweep.family in FAMILIES and FAMILIES[sweep.family].dense:
@@ -76,7 +81,8 @@ def _fooled_at(attack: Attack, budgets: np.ndarray) -> np.ndarray:
 def _worse(one: Attack, other: Attack) -> Attack:
     joint = replace(
         one, method=_joint_names(one, other), findings=other.findings | one.findings, passes=one.passes + other.passes,
-        queries=one.queries + other.queries, reached_boundary=None, outside_box=None,
+        queries=one.queries + other.queries, reached_boundary=None, outside_box=None, audit=None,
+        missed_share=math.nan, expected_error=None,
     )  # fmt: skip
     if one.rung is None:
         joint = replace(joint, rung=other.rung, gradient_factor=other.gradient_factor, elasticity=other.elasticity)

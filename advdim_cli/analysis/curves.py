@@ -8,6 +8,7 @@ import numpy as np
 
 from advdim_cli.analysis import law
 from advdim_cli.analysis.exponent import exact_quantiles, fit_exponent, interpolated_quantiles
+from advdim_cli.errors import InputError
 from advdim_cli.recipes.stepsizes import positions
 from advdim_cli.store.records import NO_ATTACK, Attack, Certificate, Curves, Sweep, needed_search
 
@@ -41,7 +42,7 @@ def success_table(attack: Attack, budgets: np.ndarray | None) -> tuple[np.ndarra
         if budgets is None
         else np.unique(positions(budgets, attack.eps, "budget", "this fixed-budget attack"))
     )
-    return attack.eps[chosen], attack.fooled.mean(axis=0)[:, chosen]
+    return attack.eps[chosen], attack.successes.mean(axis=0, dtype=float)[:, chosen]
 
 
 def certified_max(certificate: Certificate, budgets: np.ndarray) -> np.ndarray:
@@ -60,7 +61,9 @@ def make_curves(
         if certificate and budgets is None and attack.distance is not None:
             both = np.concatenate([attack.distance, certificate.radius])
             budgets = covering_grid(both) if certificate.eps is None else certificate.eps
-        curves = _attacked(attack, budgets)
+        if not len((rated := attack.rated()).sample):
+            raise InputError("every sample already has its target class, so there is no success to measure")
+        curves = replace(_attacked(rated, budgets), left_out=len(attack.sample) - len(rated.sample))
     if certificate is None:
         return curves
     return replace(
@@ -75,6 +78,7 @@ def _bare(sweep: Sweep, budgets: np.ndarray, success: np.ndarray) -> Curves:
         norm=sweep.norm, method=sweep.method, family=sweep.family, ambient_dim=sweep.ambient_dim, bounds=sweep.bounds,
         box_width=sweep.box_width, clean_error=sweep.clean_error, findings=sweep.findings, samples=len(sweep.sample),
         dim=sweep.dim, eps=budgets, success=success, low=low, high=high,
+        unequal_dims=int(sweep.sample_dim is not None),
     )  # fmt: skip
 
 

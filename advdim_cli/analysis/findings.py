@@ -1,10 +1,19 @@
 """Reasons to doubt an attack that can be read from its tables."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
-from advdim_cli.store.records import Attack, Status, needed_search
+from advdim_cli.analysis.curves import wilson_interval
+from advdim_cli.store.records import Attack, Audit, Status, needed_search
 
-_MOST_UNSETTLED = 0.05
+_MOST_UNSETTLED = _MOST_MISSED = 0.05
+_FEWEST_MISSED = 3
+UNSOUND_GRADIENT = (
+    "the model's gradient disagrees with finite differences; min-norm and pgd add the black-box search for every "
+    "sample, which is weaker than a sound gradient, so success may be too low"
+)
 
 
 def count_dead(status: np.ndarray) -> tuple[int, int]:
@@ -12,8 +21,24 @@ def count_dead(status: np.ndarray) -> tuple[int, int]:
     return int((status == Status.DEAD_GRADIENT).any(axis=1).sum()), int(needed_search(status).sum())
 
 
-def all_findings(attack: Attack) -> dict[str, str]:
-    """The stored findings, with those that are counts taken afresh so that they hold for merged shards too."""
+def audit_counts(attack: Attack) -> tuple[int, int]:
+    """How many audited results were misses, and how many there are."""
+    if attack.audit is None:
+        return 0, 0
+    return int((attack.audit == Audit.MISSED).sum()), int((attack.audit != Audit.NOT_AUDITED).sum())
+
+
+def with_doubts(attack: Attack) -> Attack:
+    """With everything that is counted from its tables counted afresh, so that it holds for merged shards too."""
+    missed, audited = audit_counts(attack)
+    wrong = (attack.prediction != attack.label) & (attack.prediction != attack.reject)
+    return replace(
+        attack, findings=_all_findings(attack), missed_share=missed / audited if audited else math.nan,
+        clean_error=float(wrong.mean()),
+    )  # fmt: skip
+
+
+def _all_findings(attack: Attack) -> dict[str, str]:
     findings = dict(attack.findings)
     dead, correct = count_dead(attack.status)
     if dead:
@@ -26,17 +51,25 @@ def all_findings(attack: Attack) -> dict[str, str]:
             f"the black-box search beat the gradient's for {won} of {correct} samples, so the gradients are partly "
             "masked; its examples are counted, but a stronger attack may find more"
         )
-    if attack.target is not None and (own := int((attack.target == attack.label).sum())):
+    if left_out := len(attack.sample) - len(attack.rated().sample):
         findings["own-class"] = (
-            f"{own} of {len(attack.sample)} samples belong to their target class, so classifying them correctly counts "
-            "as success; success_among_correct leaves out all that start there"
+            f"{left_out} of {len(attack.sample)} samples have their target as their label or clean class, and are left "
+            "out of every rate"
         )
     findings.pop("unsettled", None)
+    findings.pop("missed-examples", None)
+    missed, audited = audit_counts(attack)
+    if missed >= _FEWEST_MISSED and wilson_interval(np.array(missed / audited), audited)[0] > _MOST_MISSED:
+        findings["missed-examples"] = (
+            f"more restarts bettered {missed} of {audited} audited results, so success is too low; use --effort "
+            "thorough"
+        )
     unsettled = np.count_nonzero(attack.status == Status.UNSETTLED)
     searched = unsettled + np.count_nonzero(attack.status == Status.SEARCHED)
     if unsettled > _MOST_UNSETTLED * searched:
         findings["unsettled"] = (
-            f"{unsettled} of {searched} searches were still improving at the step limit, so their distances may be "
+            f"{unsettled} of {searched} searches were still improving after their last round, so their distances "
+            "may be "
             "too large; raise --steps or use --effort thorough"
         )
     if attack.distance is not None and attack.dim[-1] == attack.ambient_dim and attack.sample_dim is None:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from advdim_cli.analysis.findings import all_findings
+from advdim_cli.analysis.findings import with_doubts
 from advdim_cli.errors import InputError
 from advdim_cli.store.fingerprint import same_probe
 from advdim_cli.store.records import Attack, Sweep
@@ -44,18 +44,21 @@ def merge(parts: Sequence[tuple[str, S]], allow_missing: bool = False) -> S:
         sweeps[0].without_rows(), shard=(0, 1), findings=findings,
         clean_error=float(np.mean(tables["prediction"] != tables["label"])), **tables,
     )  # fmt: skip
-    return replace(merged, findings=all_findings(merged)) if isinstance(merged, Attack) else merged
+    return cast(S, with_doubts(merged)) if isinstance(merged, Attack) else merged
 
 
 def _require_same_experiment(first: Named, second: Named) -> None:
     one, other = first[1], second[1]
     differing = [key for key in ("method", "eps") if not np.array_equal(getattr(one, key), getattr(other, key))]
     differing += differences_of_setting(one, other)
+    files = {each.provenance.get("inputs", {}).get("files") for each in (one, other)}
+    if (one.selection, one.shard[1]) == (other.selection, other.shard[1]) and len(files) > 1:
+        differing.append("image files or their resizing")
     if one.experiment != other.experiment and not differing:
         ours, theirs = (
             {**each.provenance.get("options", {}), **each.provenance.get("inputs", {})} for each in (one, other)
         )
-        differing = [key for key in ours if ours[key] != theirs.get(key) and key not in ("shard", "samples")]
+        differing = [key for key in ours if ours[key] != theirs.get(key) and key not in ("shard", "samples", "files")]
         differing = differing or ["version of advdim"]
     if differing:
         raise InputError(

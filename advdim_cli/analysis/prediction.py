@@ -33,6 +33,8 @@ def predict(curves: Curves, dim: int | None, budget: float | None, success: floa
     """Raises RunError to decline."""
     if curves.method == NO_ATTACK:
         raise InputError("these curves hold only a certificate; predict needs an attack's")
+    if curves.unequal_dims:
+        raise InputError("each sample had a mask of its own size, so these curves belong to no one dimension")
     if curves.eps[-1] <= 0:
         raise InputError("these curves have no budget above 0")
     surface = Surface(curves)

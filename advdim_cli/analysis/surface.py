@@ -59,6 +59,10 @@ class Surface:
         """Between budgets that lie far apart, and past the last, all that is known is that success never falls."""
         curves, positive = self.curves, self.curves.eps > 0
         grid, start = curves.eps[positive], curves.clean_success
+        if curves.norm == 0:  # A count is whole, so any measured budget with the same whole part stands for this one.
+            whole = np.floor(budgets)
+            same = grid[(grid.searchsorted(whole + 1) - 1).clip(0)]
+            budgets = np.where(np.floor(same) == whole, same, whole)
         after = grid.searchsorted(budgets * (1 - 1e-5))
         before = grid.searchsorted(budgets * (1 + 1e-5), side="right") - 1
         fine = (before >= 0) & (after < len(grid)) & (grid[after % len(grid)] <= _FINE_GRID * grid[before])

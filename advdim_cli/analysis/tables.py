@@ -38,7 +38,7 @@ def tidy(record: Record) -> Columns:
 
 def summary(record: Record) -> Columns:
     if isinstance(record, Attack):
-        return _attack_summary(record)
+        return _attack_summary(record.rated() if len(record.rated().sample) else record)
     if isinstance(record, Certificate):
         return _certificate_summary(record)
     columns = tidy(record)
@@ -47,9 +47,20 @@ def summary(record: Record) -> Columns:
     return columns
 
 
+def readable(record: Record) -> Columns:
+    """The summary under headings that say which budget each rate is about."""
+    if isinstance(record, Attack) and record.eps is None:
+        headings = {"success": "fooled_at_any_budget", "success_among_correct": "of_those_correct"}
+    elif isinstance(record, Certificate) and record.eps is None:
+        headings = {"certified": "radius_above_0"}
+    else:
+        headings = {"certified": "proved_safe", "certified_max": "not_proved_safe"}
+    return {headings.get(name, name): column for name, column in summary(record).items()}
+
+
 def shortened(record: Record) -> tuple[Columns, bool]:
     """The summary, thinned to a few budgets if it is a long grid of curves, and whether it was."""
-    columns = summary(record)
+    columns = readable(record)
     if not isinstance(record, Curves) or len(record.eps) <= 4 * _SHORT_GRID:
         return columns, False
     shown = record.eps[np.linspace(0, len(record.eps) - 1, _SHORT_GRID + 2).round().astype(int)[1:-1]]
@@ -88,7 +99,7 @@ def _attack_summary(attack: Attack) -> Columns:
         columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_success)
         return columns | _quantiles("distance", attack.distance[correct])
     assert attack.fooled is not None and attack.eps is not None
-    columns = _grid(attack.dim, attack.eps) | {"success": attack.fooled.mean(axis=0).reshape(-1)}
+    columns = _grid(attack.dim, attack.eps) | {"success": attack.successes.mean(axis=0, dtype=float).reshape(-1)}
     columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_success)
     for name in ("reached_boundary", "outside_box"):
         if (table := getattr(attack, name)) is not None and correct.any():

@@ -8,6 +8,8 @@ from typing import Any, TextIO
 import numpy as np
 
 from advdim_cli.analysis import tables
+from advdim_cli.analysis.curves import wilson_interval
+from advdim_cli.analysis.findings import audit_counts
 from advdim_cli.reporting import log, printable
 from advdim_cli.store.records import NO_ATTACK, Attack, Curves, Model, Result, Sweep
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record
@@ -123,10 +125,24 @@ def report_sweep(sweep: Sweep) -> None:
     elif getattr(sweep, "smoothed", 0):
         line += "; the radii hold for the smoothed classifier, not for the model"
     log.info("%s", line)
-    columns = tables.summary(sweep)
+    columns = tables.readable(sweep)
     if len(columns["dim"]) <= 32:
         log.info("%s", aligned(columns))
+    if isinstance(sweep, Attack) and sweep.audit is not None:
+        log.info("%s", _audit_text(sweep))
     report_findings(sweep)
+
+
+def _audit_text(attack: Attack) -> str:
+    missed, audited = audit_counts(attack)
+    if not audited:
+        return "too few samples to estimate how many examples were missed"
+    most = float(wilson_interval(np.array(missed / audited), audited)[1])
+    change = "a smaller budget" if attack.distance is None else "a distance 5% smaller"
+    return (
+        f"estimated share of examples missed: {missed / audited:.0%}, and at most {most:.0%} "
+        f"(more restarts reached {change} in {missed} of {audited} audited results)"
+    )
 
 
 def report_curves(curves: Curves) -> None:

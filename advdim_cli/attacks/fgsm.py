@@ -13,8 +13,8 @@ def fgsm(objective: Objective, region: Region, task: Task, outcome: Outcome) -> 
     if not len(rows := where(objective.open)):
         return
     objective.follow_cross_entropy()
-    region, one = region.take(rows), torch.ones_like(objective.deficit[rows])
-    _, _, gradient = objective.evaluate(region, rows, region.origin(), objective.rivals(rows, 1), one, at_origin=True)
+    region, one = region.take(rows), torch.ones_like(objective.clean_gap[rows])
+    _, _, gradient = objective.evaluate(region, rows, region.origin(), None, at_origin=True)
     for column, dim in enumerate(task.dims.tolist()):
         local = region.narrow(dim)
         for level in task.budgets.nonzero()[0]:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from advdim_cli.attacks.expected_error import expected_error
 from advdim_cli.attacks.fgsm import fgsm
-from advdim_cli.attacks.min_norm import min_norm
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.outcome import Outcome, Task
 from advdim_cli.attacks.paper_pgd import paper_pgd, paper_pgd_argmax
-from advdim_cli.attacks.pgd import pgd
+from advdim_cli.attacks.pgd import fixed_steps
+from advdim_cli.attacks.search import search
 from advdim_cli.attacks.square import second_opinion, square
 from advdim_cli.geometry.regions import Region
 
@@ -35,9 +36,9 @@ class Method:
 
 METHODS = {
     "min-norm": Method(
-        (min_norm, second_opinion), ("effort", "steps", "queries"), at_budgets=False, finds_distances=True
+        (search, second_opinion), ("effort", "steps", "queries"), at_budgets=False, finds_distances=True
     ),
-    "pgd": Method((pgd, second_opinion), ("effort", "steps", "stepsizes", "queries")),
+    "pgd": Method((search, fixed_steps, second_opinion, expected_error), ("effort", "steps", "stepsizes", "queries")),
     "paper-pgd": Method((paper_pgd,), ("steps", "stepsizes")),
     "paper-pgd-argmax": Method((paper_pgd_argmax,), ("steps", "stepsizes")),
     "fgsm": Method((fgsm,)),

@@ -1,21 +1,24 @@
 """What an attack maximises: the margin by which a sample is misclassified, or is in its target class."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import EUCLIDEAN, TINY, total
+from advdim_cli.geometry.norms import total
 from advdim_cli.geometry.regions import Region
 from advdim_cli.models.classifier import Classifier, Loss
 from advdim_cli.recipes.streams import Purpose, Stream
 
-_BLIND = 0.03
-"""Relative to the root mean square. The median is 0.1 to 0.5 on ordinary networks, and below 0.01 on robust ones."""
-_LEAST_DEFICIT = 1e-3
+AUDITED_ONE_IN = 32
+_LEAST_GAP = 1e-3
 _SOFTNESS = 0.1
-"""The temperature of the soft maximum over rival classes, as a share of the clean logits' spread."""
+"""The temperature of the soft maximum over wrong classes. Both are in units of the typical clean lead."""
+_NOISE_OFFSETS = 65521
+_NOISE_STRIDE = 7919
+"""Both are prime, so a sample's attempts come back to one offset only after all others."""
 
 
 class Objective:
@@ -26,34 +29,28 @@ class Objective:
 
     def __init__(
         self, classifier: Classifier, clean: Tensor, label: Tensor, samples: Sequence[int], seed: int,
-        target: Tensor | None = None,
+        target: Tensor | None = None, reject: int | None = None,
     ) -> None:  # fmt: skip
+        """`reject` is an output that is no win for the attacker."""
+        self.reject = reject
         self.target = None if target is None else target[:, None]
         self.classifier, self.label, self._samples, self._seed = classifier, label[:, None], samples, seed
-        self.prediction = classifier.logits(clean).argmax(dim=1)
-        self._clean_logits = classifier.logits(clean, exact=False)
-        self.open = self.prediction == label if target is None else self.prediction != target
+        self.prediction, self._clean_logits = classifier.judge(clean)[1], classifier.logits(clean)
+        self.open = ~self.wins(self.prediction[:, None])[:, 0]
         """The samples that are not fooled yet, and so need a search."""
-        self.classes = self._clean_logits.shape[1]
-        self.linear = classifier.linear and (target is None or self.classes == 2)
-        """Whether each rival's margin is linear. A target's is the least of several leads."""
+        self._ambient_dim = clean.shape[1]
         self._dead_at_origin = torch.zeros_like(self.open)
-        self.blind = torch.zeros_like(self.open)
-        """The samples whose clean gradient all but ignores most inputs, as a robust network's does."""
         self._seen = clean.new_zeros(len(clean), 2)
         """Summed over passes: whether there was a gradient within the subspace, and whether the margin had moved."""
         everyone = torch.arange(len(clean), device=clean.device)
         self._clean_lead = self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
-        spread = self._clean_logits.amax(dim=1, keepdim=True) - self._clean_logits.mean(dim=1, keepdim=True)
-        # In units of a clean margin that is itself rounding noise, a search would never settle.
-        self.deficit = torch.maximum(-self._clean_lead, _LEAST_DEFICIT * spread).clamp_min(
-            max(TINY, 3 * classifier.error)
-        )
-        self._temperature = (_SOFTNESS * spread).clamp_min(TINY)
+        self.clean_gap = (-self._clean_lead).clamp_min(max(_LEAST_GAP, 3 * classifier.error))
+        """The unit of margins. It has a floor, as in units of rounding noise a search would never settle."""
+        self._temperature = _SOFTNESS
 
     def follow_cross_entropy(self) -> None:
         """Make the soft maximum's gradient parallel to that of cross-entropy. Unlike that, it never vanishes."""
-        self._temperature = torch.full_like(self._temperature, 1 / self.classifier.scale)
+        self._temperature = 1 / self.classifier.scale
 
     @property
     def stride(self) -> int:
@@ -61,14 +58,15 @@ class Objective:
         return 1 if self.label.device.type == "cpu" else 4
 
     @property
-    def flat(self) -> Tensor:
-        """The samples for which no pass has found a gradient within the subspace."""
-        return self._seen[:, 0] == 0
-
-    @property
     def dead(self) -> Tensor:
-        """The samples whose gradient cannot be trusted. A flat one may just be ignored, unless its margin moved."""
-        return self._dead_at_origin | self.flat & (self._seen[:, 1] > 0)
+        """The samples whose gradient is zero or NaN, unless the model just ignores their subspace."""
+        return self._dead_at_origin | (self._seen[:, 0] == 0) & (self._seen[:, 1] > 0)
+
+    def wins(self, classes: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Which of each row's classes [R, C] count as success."""
+        if self.target is not None:
+            return classes == self.target[rows]
+        return (classes != self.label[rows]) & (classes != (-1 if self.reject is None else self.reject))
 
     def _leads(self, logits: Tensor, rows: Tensor) -> Tensor:
         """How far each class is ahead of the true one, which itself gets −∞. A target must be ahead of all others."""
@@ -76,91 +74,109 @@ class Objective:
             target = self.target[rows]
             lead = logits.gather(1, target) - logits.scatter(1, target, -torch.inf).amax(dim=1, keepdim=True)
             return torch.full_like(logits, -torch.inf).scatter(1, target, lead)
-        label = self.label[rows]
-        return (logits - logits.gather(1, label)).scatter(1, label, -torch.inf)
+        leads = (logits - logits.gather(1, self._defender(logits, rows))).scatter_(1, self.label[rows], -torch.inf)
+        if self.reject is not None:
+            leads[:, self.reject] = -torch.inf
+        return leads
 
-    def rivals(self, rows: Tensor, count: int) -> Tensor:
-        """Up to `count` wrong classes for each row, the likeliest first."""
+    def _defender(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """The class [R, 1] that a wrong one has to beat: the true one, or rejection where that is higher."""
+        label = self.label[rows]
+        if self.reject is None:
+            return label
+        return label.masked_fill(logits[:, self.reject, None] > logits.gather(1, label), self.reject)
+
+    def targets(self, rows: Tensor, count: int) -> Tensor:
+        """Up to `count` classes that would count as success for each row, the likeliest first."""
         if self.target is not None:
             return self.target[rows]
         leads = self._leads(self._clean_logits[rows], rows)
-        return leads.topk(min(count, leads.shape[1] - 1), dim=1).indices
+        return leads.topk(min(count, leads.shape[1] - 1 - (self.reject is not None)), dim=1).indices
 
-    def clean_margin(self, rows: Tensor, rival: Tensor) -> Tensor:
-        return self._scaled(self._leads(self._clean_logits[rows], rows).gather(1, rival), rows)
+    def clean_margin(self, rows: Tensor, target: Tensor) -> Tensor:
+        return self._scaled(self._leads(self._clean_logits[rows], rows).gather(1, target), rows)
 
     def _scaled(self, lead: Tensor, rows: Tensor) -> Tensor:
-        return (lead / self.deficit[rows]).nan_to_num(-1e6, 1e6, -1e6)
+        return (lead / self.clean_gap[rows]).nan_to_num(-1e6, 1e6, -1e6)
 
     def evaluate(
-        self, region: Region, rows: Tensor, point: Tensor, rival: Tensor, blend: Tensor, at_origin: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, region: Region, rows: Tensor, point: Tensor, target: Tensor | None, width: Tensor | None = None,
+        at_origin: bool = False,
+    ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
         """One pass. Returns the margin, the class that has it, and a gradient with respect to the point.
 
-        The gradient is that of `rival`'s lead, with the share `blend` given to a soft maximum over all rivals.
+        The gradient is that of `target`'s lead or, without one, of a soft maximum over all wrong classes.
+        `width` [R, 1] smooths it.
         """
 
         def loss(logits: Tensor, part: slice) -> Tensor:
             if self.target is not None:
-                target = self.target[rows[part]]
-                soft = (logits.detach().scatter(1, target, -torch.inf) / self._temperature[rows[part]]).softmax(dim=1)
-                return -(soft.scatter(1, target, -1) * logits).sum()
-            label, share = self.label[rows[part]], blend[part]
-            soft = (self._leads(logits.detach(), rows[part]) / self._temperature[rows[part]]).softmax(dim=1)
-            weights = (share * soft).scatter_add(1, rival[part], 1 - share).scatter(1, label, -1)
-            return (weights * logits).sum()
+                own = self.target[rows[part]]
+                return -(logits.scatter(1, own, -torch.inf) / self._temperature).softmax(dim=1).scatter_(1, own, -1)
+            if target is None:
+                weights = (self._leads(logits, rows[part]) / self._temperature).softmax(dim=1)
+            else:
+                weights = torch.zeros_like(logits).scatter_(1, target[part], 1)
+            return weights.scatter_(1, self._defender(logits, rows[part]), -1)
 
-        logits, gradient = self.gradient(region.inputs(point), rows, loss, at_origin)
-        leads = self._leads(logits, rows)
-        lead, leader = leads.max(dim=1, keepdim=True)
-        gradient = region.pull(gradient, point) / self.deficit[rows]
+        logits, gradient = self.gradient(region.inputs(point), rows, loss, at_origin, width=width)
+        lead, leader = self._leads(logits, rows).max(dim=1, keepdim=True)
+        gradient = region.pull(gradient, point).nan_to_num_(0, 0, 0).div_(self.clean_gap[rows])
         moved = self._scaled(lead - self._clean_lead[rows], rows).abs() > 1e-3
         self._seen.index_add_(0, rows, torch.cat([total(gradient.abs()) > 0, moved], dim=1).float())
-        if self.linear:  # Each class has an exact linear model, which another's lead would spoil.
-            lead = torch.where(blend > 0, lead, leads.gather(1, rival))
         return self._scaled(lead, rows), leader, gradient
 
     def gradient(
-        self, inputs: Tensor, rows: Tensor, loss: Loss, at_origin: bool, exact: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """Logits and a finite gradient. At the clean input, it also tells which samples are dead or blind."""
-        logits, gradient = self.classifier.gradient(inputs, loss, exact)
+        self, inputs: Tensor, rows: Tensor, loss: Loss, at_origin: bool, exact: bool = False,
+        width: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
+        """Logits and a gradient, which may hold NaN. At the clean input, it also tells which samples are dead."""
+        logits, gradient = self.classifier.gradient(inputs, loss, exact, width)
         if at_origin:
-            relative = EUCLIDEAN.unit(gradient).abs() * gradient.shape[1] ** 0.5
-            blind = total(relative < _BLIND) > gradient.shape[1] / 2
-            self.blind = _for_all(self.blind, rows, blind & (not self.classifier.linear))
-            self._dead_at_origin = _for_all(self._dead_at_origin, rows, ~(total(relative) > 0))
-        return logits, gradient.nan_to_num_(0, 0, 0)
+            dead = ~(total(gradient.abs())[:, 0] > 0)
+            flags = self._dead_at_origin.float().scatter_reduce(0, rows, dead.float(), "amin", include_self=False)
+            self._dead_at_origin = flags > 0
+        return logits, gradient
 
     def decide(self, inputs: Tensor, rows: Tensor) -> Tensor:
-        """The plain model's margin. An example counts only if this is above 0."""
-        leads = self._leads(self.classifier.logits(inputs), rows)
-        return self._scaled(leads.amax(dim=1, keepdim=True) - self.classifier.tolerance, rows)
+        """The plain model's margin. It is above 0 only if the forward's own output gives a class that counts."""
+        logits, classes, needed = self.classifier.judge(inputs)
+        margin = self._scaled(self._leads(logits, rows).amax(dim=1, keepdim=True) - needed, rows)
+        return torch.where(self.wins(classes[:, None], rows), margin, margin.clamp(max=-_LEAST_GAP))
 
     def score(self, inputs: Tensor, rows: Tensor) -> Tensor:
-        """The stand-in's margin, without a gradient."""
-        return self._scaled(
-            self._leads(self.classifier.logits(inputs, exact=False), rows).amax(dim=1, keepdim=True), rows
-        )
+        """The fast copy's margin, without a gradient."""
+        return self._scaled(self._leads(self.classifier.logits(inputs), rows).amax(dim=1, keepdim=True), rows)
 
     def leader(self, inputs: Tensor, rows: Tensor) -> Tensor:
-        """The rival [R, 1] that has the stand-in's margin."""
-        return self._leads(self.classifier.logits(inputs, exact=False), rows).argmax(dim=1, keepdim=True)
+        """The class [R, 1] that has the fast copy's margin."""
+        return self._leads(self.classifier.logits(inputs), rows).argmax(dim=1, keepdim=True)
 
     def stream(self, purpose: Purpose, row: int, *key: int) -> Stream:
         return Stream(self._seed, purpose, self._samples[row], *key)
 
-    def random_point(self, region: Region, rows: Tensor, radius: Tensor, attempt: Tensor) -> Tensor:
-        """A point within the radius that depends only on the seed, the sample, the dimension and `attempt` [R, 1]."""
-        keys = zip(rows.tolist(), attempt[:, 0].tolist(), strict=True)
-        streams = (self.stream(Purpose.START, row, region.dim, salt) for row, salt in keys)
-        noise = np.stack([2 * stream.uniform(region.dim) - 1 for stream in streams])
-        return region.fit(torch.tensor(noise, dtype=torch.float32, device=radius.device), radius)
+    @property
+    def audited(self) -> Tensor:
+        """A mask of a few of the batch's samples, by the seed and their index alone."""
+        return self._draws[:, 1] % AUDITED_ONE_IN == 0
 
+    def noise(self, rows: Tensor, attempt: Tensor, length: int) -> Tensor:
+        """Standard normal values [R, length] that depend only on the seed, the sample, `attempt` [R] and the length.
 
-def _for_all(flags: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    """Set the flag of each sample in `rows` to whether all its rows' values are true."""
-    return flags.float().scatter_reduce(0, rows, values[:, 0].float(), "amin", include_self=False) > 0
+        They are windows of one long draw, so that none has to be made on the host during a search.
+        """
+        offset = (self._draws[rows, 0] + (attempt + 1009 * length) * _NOISE_STRIDE) % _NOISE_OFFSETS
+        return self._noise.unfold(0, length, 1).index_select(0, offset)
+
+    @cached_property
+    def _draws(self) -> Tensor:
+        draws = [self.stream(Purpose.START, row).integers(2**30, 2) for row in range(len(self.label))]
+        return torch.from_numpy(np.stack(draws)).to(self.label.device)
+
+    @cached_property
+    def _noise(self) -> Tensor:
+        values = Stream(self._seed, Purpose.START).normal(_NOISE_OFFSETS + self._ambient_dim + 2)
+        return torch.from_numpy(values).float().to(self.label.device)
 
 
 def where(mask: Tensor) -> Tensor:

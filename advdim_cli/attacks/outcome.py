@@ -34,6 +34,7 @@ class Outcome:
     def __init__(self, objective: Objective, region: Region, task: Task, saved: tuple[str, ...]) -> None:
         """`saved` names which of `examples` and `perturbations` to keep."""
         closed = ~objective.open
+        self._budgets = None if task.budgets is None else region.clean.new_tensor(task.budgets)
         self.grid = (len(closed), len(task.dims)) + (() if task.budgets is None else (len(task.budgets),))
         already = Status.CLEAN_ERROR if objective.target is None else Status.AT_TARGET
         self.status = (closed[:, None] * int(already)).byte().repeat(1, len(task.dims))
@@ -55,10 +56,26 @@ class Outcome:
         """Store examples, if they are wanted. `inputs` is what the model saw, if that is not `region.inputs`."""
         if cell[0] == self.grid[1] - 1:
             self.nearest[rows] = point
-        if self.vectors:
+        if self.vectors and len(rows):
             seen = region.inputs(point) if inputs is None else inputs
             for name, table in self.vectors.items():
-                table[:, *cell][rows.cpu()] = (seen if name == "examples" else region.perturbation(point)).cpu()
+                table[rows.cpu(), *(torch.as_tensor(each).cpu() for each in cell)] = (
+                    seen if name == "examples" else region.perturbation(point)
+                ).cpu()
+
+    def record(self, rows: Tensor, column: int, region: Region, distance: Tensor, point: Tensor) -> Tensor:
+        """Enter each row's smallest example in one subspace. Returns the positions of the rows that count as fooled."""
+        if self._budgets is None:
+            found = where(distance.isfinite())
+            self.tables["distance"][rows, column] = distance
+            self.keep(rows[found], (column,), region.take(rows[found]), point[found])
+            return found
+        # Each example goes to the first budget that covers it, and `pass_upwards` does the rest.
+        level = torch.searchsorted(self._budgets, distance.contiguous())
+        found = where((level < len(self._budgets)) & distance.isfinite())
+        self.tables["fooled"][rows[found], column, level[found]] = 1
+        self.keep(rows[found], (column, level[found]), region.take(rows[found]), point[found])
+        return found
 
     def inherit(self, cell: Cell) -> None:
         """Let a better example from the next smaller budget or subspace count for this cell too."""
@@ -71,5 +88,9 @@ class Outcome:
                 table[:, *cell][chosen] = table[:, *source][chosen]
 
     def pass_upwards(self) -> None:
+        if "fooled" in self.tables and not self.vectors:
+            fooled = self.tables["fooled"]
+            fooled.copy_(fooled.cummax(dim=1).values.cummax(dim=2).values)
+            return
         for cell in np.ndindex(self.grid[1:]):
             self.inherit(cell)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import one_hot
 
 from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.attacks.outcome import Outcome, Task
@@ -56,13 +56,14 @@ def _iterate(
     label, sign = (objective.label[rows, 0], 1) if objective.target is None else (objective.target[rows, 0], -1)
 
     def loss(logits: Tensor, part: slice) -> Tensor:
-        return sign * cross_entropy(logits * objective.classifier.scale, label[part], reduction="sum")
+        scale = objective.classifier.scale
+        return sign * scale * ((logits * scale).softmax(dim=1) - one_hot(label[part], logits.shape[1]))
 
     point = region.origin()
     touched = torch.zeros_like(point[:, :1], dtype=torch.bool)
     for step in range(steps):
         _, gradient = objective.gradient(region.unclipped_inputs(point), rows, loss, at_origin=step == 0, exact=True)
-        point = point + stepsize * normalise(region, region.restrict(gradient * region.scale))
+        point = point + stepsize * normalise(region, region.restrict(gradient.nan_to_num(0, 0, 0) * region.scale))
         size = region.size(point)
         touched |= size >= budget * (1 - 1e-6)
         point = point * (budget / size.clamp_min(TINY)).clamp(max=1)  # Eqs. B.2 and B.3

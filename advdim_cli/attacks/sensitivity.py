@@ -27,15 +27,15 @@ def sensitivity(objective: Objective, region: Region, point: Tensor) -> dict[str
     factor, elasticity = point.new_full((len(point), len(dims)), torch.nan), point.new_full((len(point),), torch.nan)
     if len(rows := where((total(point.abs())[:, 0] > 0) & ~objective.dead)):
         region, point = region.take(rows), point[rows]
-        rival, radius = objective.leader(region.inputs(point), rows), region.size(point)
-        margin, _, gradient = objective.evaluate(region, rows, point, rival, torch.zeros_like(radius))
+        target, radius = objective.leader(region.inputs(point), rows), region.size(point)
+        margin, _, gradient = objective.evaluate(region, rows, point, target)
 
         def gain(dim: int, radius: Tensor) -> Tensor:
             return total(gradient[:, :dim] * region.narrow(dim).steepest(gradient[:, :dim], radius, roughly=True))
 
         gains = torch.cat([gain(dim, radius) for dim in dims], dim=1)
         whole = gains[:, -1:].clamp_min(TINY)
-        elasticity[rows] = (whole / (margin - objective.clean_margin(rows, rival)))[:, 0]
+        elasticity[rows] = (whole / (margin - objective.clean_margin(rows, target)))[:, 0]
         growth = (whole / gain(region.dim, radius / 2).clamp_min(TINY)).log2().clamp(_LEAST_GROWTH, 1)
         factor[rows] = power(gains / whole, 1 / growth)
     return {"gradient_factor": factor, "elasticity": elasticity}

@@ -21,11 +21,12 @@ def square(objective: Objective, region: Region, task: Task, outcome: Outcome) -
 
 
 def second_opinion(objective: Objective, region: Region, task: Task, outcome: Outcome) -> None:
-    """After a gradient search: stand in where the gradient is dead or has plainly failed, or be thorough."""
+    """After a gradient search: stand in where the gradient is dead, untrue or of no use, or audit a thorough one."""
     dead = chosen = objective.dead
     if task.budgets is None and region.dim == region.clean.shape[1]:
         chosen = dead | outcome.tables["distance"][:, -1].isinf()
-    _search(objective, region, task, outcome, objective.open & (chosen | task.thorough), rivalled=~dead)
+    chosen = chosen | objective.audited & task.thorough | (not objective.classifier.sound_gradient)
+    _search(objective, region, task, outcome, objective.open & chosen, rivalled=~dead)
 
 
 def _search(
@@ -48,13 +49,13 @@ def _fixed_budgets(
 ) -> None:
     assert task.budgets is not None
     fooled, patterns = outcome.tables["fooled"], first_patterns(objective, samples)
-    survived = torch.zeros_like(objective.deficit[samples, 0])
+    survived = torch.zeros_like(objective.clean_gap[samples, 0])
     for column, level in reversed(list(np.ndindex(len(task.dims), len(task.budgets)))):
         budget = float(task.budgets[level])
         if not len(places := where((fooled[samples, column, level] == 0) & (survived < budget))):
             continue
         local, rows = region.narrow(int(task.dims[column])), samples[places]
-        radius = torch.full_like(objective.deficit[rows], budget)
+        radius = torch.full_like(objective.clean_gap[rows], budget)
         walkers = Walkers.start(local.take(rows), rows, patterns[places], radius, radius, rivalled[rows, None])
         walk(objective, local, walkers, range(task.queries), shrink=False)
         patterns[places] = walkers.pattern

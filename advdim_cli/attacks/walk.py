@@ -17,8 +17,9 @@ from advdim_cli.geometry.norms import EUCLIDEAN, largest
 from advdim_cli.geometry.regions import Region
 from advdim_cli.recipes.streams import Purpose
 
-_FIRST_SHARE, _HALVED_AFTER, _SMALLER = 0.4, 60, 8
-"""The largest window's share of the input, the age at which that has halved, and how much smaller a window can be."""
+_FIRST_SHARE = 0.4
+_SIGN_WINDOWS, _DAB_WINDOWS = (10, 4), (60, 8)
+"""At ℓ∞ and off it: the age at which the largest window's share has halved, and how much smaller a window can be."""
 _DAB, _ERASE = 0.25, 0.25
 """Off ℓ∞: the longest change to the pattern relative to its length, and the share of queries that fade a window."""
 _MOST_CHANNELS = 4
@@ -134,7 +135,8 @@ def _repainted(pattern: Tensor, region: Region, shape: tuple[int, ...], draws: T
     """The window lies over a coordinate that the subspace can move, and tends to shrink with age."""
     place, size, strength, erase = draws[:, :4].split(1, dim=1)
     anchor, axes = region.coordinate(place), _long_axes(shape)
-    share = _FIRST_SHARE / (1 + age / _HALVED_AFTER) * (-math.log(_SMALLER) * size).exp()
+    halved_after, smaller = _DAB_WINDOWS if region.norm.favours_steep_coordinates else _SIGN_WINDOWS
+    share = _FIRST_SHARE / (1 + age / halved_after) * (-math.log(smaller) * size).exp()
     window = torch.ones_like(share).reshape(-1, *[1] * len(shape))
     for axis, length in enumerate(shape):
         if axis in axes:

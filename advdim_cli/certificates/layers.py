@@ -168,3 +168,11 @@ class MaxPool(Layer):
         upper, lower = (self.windows.gather(0, place[:, 0]) for place in (highest, gaps.max(dim=1, keepdim=True)[1]))
         one = torch.ones_like(chord[:, 0])
         return Lines(chord[:, 0], (floor - chord * start)[:, 0], one, 0 * one, upper, lower)
+
+
+def activations(layers: list[Layer], inputs: Tensor) -> list[Tensor]:
+    values = [inputs.reshape(len(inputs), *layers[0].shape)]
+    for layer in layers[1:]:
+        assert layer.function
+        values.append(vmap(layer.function)(*(values[source] for source in layer.sources)))
+    return values

@@ -147,7 +147,7 @@ class Patches:
     def _through_affine(self, layer: Affine, place: int, specs: Tensor) -> list[Tensor]:
         if layer.spread_back is None:
             return [specs * scale for scale in layer.channel_scales]
-        if math.prod(specs.shape[-2:]) > 1:  # What lies outside the layer is padding, not an output of it.
+        if place != max(self.frames):  # What lies outside the layer is padding, not an output of it.
             specs = specs * self._grid(place)[1].reshape(-1, 1, 1, 1, *specs.shape[-2:])
         return [layer.spread_back(specs.flatten(0, 2)).unflatten(0, specs.shape[:3])]
 

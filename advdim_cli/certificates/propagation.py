@@ -17,7 +17,7 @@ from advdim_cli.geometry.regions import Region
 _LARGEST_POWER = 8
 """A q-norm beyond this is bounded by this one, whose powers still fit in float64."""
 _CPU_VALUES_AT_ONCE, _GPU_VALUES_AT_ONCE = 2**21, 2**26
-_FEWEST_CLASSES = 32
+_FEWEST_CLASSES, _MOST_CLASSES = 32, 1024
 _IBP_WORK = 2**31
 
 
@@ -97,9 +97,18 @@ class Bounds:
             counts = torch.full_like(label[:, 0], chosen.shape[1])
             return self._upper(last, specs, counts, through_relaxations) / margins.gather(1, chosen)
 
-        threats = shares(rivals, through_relaxations=False)
+        if classes <= _MOST_CLASSES:
+            threats = shares(rivals, through_relaxations=False)
+        else:
+            # A spec for every class would take time in the square of their number.
+            low, high = (end.flatten(1) for end in self.changes[last])
+            threats = ((high - low.gather(1, label)) / margins).gather(1, rivals).nan_to_num(torch.inf, torch.inf)
+            worst = threats.topk(_MOST_CLASSES - 1, dim=1).indices
+            threats = threats.scatter_reduce(1, worst, shares(rivals.gather(1, worst), False), "amin")
         if work and any(isinstance(layer, Relu | MaxPool) for layer in self._layers):
-            worst = threats.topk(min(classes - 1, max(_FEWEST_CLASSES, work // self._costs[-1])), dim=1).indices
+            worst = threats.topk(
+                min(classes - 1, _MOST_CLASSES, max(_FEWEST_CLASSES, work // self._costs[-1])), dim=1
+            ).indices
             threats = threats.scatter_reduce(1, worst, shares(rivals.gather(1, worst), True), "amin")
         return threats.amax(dim=1, keepdim=True)
 

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from advdim_cli.attacks.objective import where
-from advdim_cli.certificates.layers import Affine, Layer
+from advdim_cli.certificates.layers import Affine, Layer, activations
 from advdim_cli.certificates.propagation import Bounds, dual_spreads
-from advdim_cli.certificates.tracing import activations
 from advdim_cli.geometry.regions import Region
 from advdim_cli.recipes.grids import MAX_BUDGET
 
@@ -18,6 +17,7 @@ _MOST_PROBES = 16
 _TOLERANCE, _LINEAR_TOLERANCE = 0.01, 2e-5
 _FIRST_RADIUS = 0.01
 """As a share of the whole box."""
+_SPACING = 2 * torch.finfo(torch.float32).eps
 _LEAST_RADIUS = 1e-20
 _PAST_BUDGET = 1 + 1e-6
 """A budget is proved a little beyond itself, so that rounding it to float32 loses nothing."""
@@ -39,7 +39,9 @@ def certified_radii(
     """[B, D]. A margin counts only beyond `slack`, which covers rounding in the model's logits."""
     clean = activations(layers, region.clean)
     logits = clean[-1].flatten(1)
-    margins = (logits.gather(1, label[:, None]) - logits - slack).scatter(1, label[:, None], torch.inf)
+    margins = (
+        logits.gather(1, label[:, None]) - logits - slack - _SPACING * logits.amax(dim=1, keepdim=True).abs()
+    ).scatter(1, label[:, None], torch.inf)
     radii = logits.new_zeros(len(logits), len(dims))
     if not len(rows := where(margins.amin(dim=1) > 0)):
         return radii

@@ -49,8 +49,9 @@ class Smoothing:
             points = self.sigma * torch.tensor(noise, dtype=torch.float32, device=region.clean.device)
             counts = []
             for dim in dims.tolist():
-                logits = classifier.logits(region.narrow(dim).inputs(points[..., :dim])[0])
-                counts.append(logits.argmax(dim=1).bincount(minlength=logits.shape[1]))
+                local = region.narrow(dim)
+                logits, classes, _ = classifier.judge(local.inputs(local.reachable(points[..., :dim]))[0])
+                counts.append(classes.bincount(minlength=logits.shape[1]))
             votes = [sum(votes, torch.stack(counts))]
         return votes[0].cpu().numpy()
 

@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.func import functionalize, vjp, vmap
+from torch.func import functionalize, vjp
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
+from advdim_cli.certificates.guards import is_bounded_rightly, require_agreement, require_traceable
 from advdim_cli.certificates.layers import Affine, Footprint, Function, Layer, MaxPool, Relu
 from advdim_cli.certificates.patches import PatchTranspose
 from advdim_cli.errors import InputError, blame
+from advdim_cli.models.scores import Logits
 
 _REARRANGING = {
     "view", "_unsafe_view", "reshape", "permute", "transpose", "t", "squeeze", "unsqueeze", "clone", "alias", "detach",
@@ -30,12 +32,13 @@ _ELEMENTWISE = {"add", "sub", "rsub", "neg", "mul", "div", *_BATCH_NORMS}
 _WEIGHTED = {"convolution": (0, 1, 2), "addmm": (1, 2, 0), "mm": (0, 1, None), "mv": (0, 1, None)}
 """The places of the input, the weight and the bias among the arguments."""
 _MAX_POOLS = {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3, "adaptive_max_pool2d": 2}
-_SHAPE_ONLY = {"zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_empty"}
+_SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones"}
 _SUPPORTED = "linear, convolution, ReLU, pooling, batch-norm and residual layers"
 
 
-def trace(model: nn.Module, probe: Tensor) -> list[Layer]:
+def trace(model: Logits, probe: Tensor, box: list[Tensor]) -> list[Layer]:
     """Layers in the order in which they run: the input first, and the logits last."""
+    require_traceable(model, probe)
     with blame(f"the model cannot be traced; bounds need a fixed graph of {_SUPPORTED}, and smoothing does not"):
         graph, owners = _graph(copy.deepcopy(model).cpu(), probe[:1].cpu())
     interpreter = fx.Interpreter(graph, garbage_collect_values=False)
@@ -47,32 +50,37 @@ def trace(model: nn.Module, probe: Tensor) -> list[Layer]:
         variables = [each for each in node.all_input_nodes if each in places]
         if node.op == "placeholder":
             layers.append(Layer(shape=values[node].shape))
+        elif _has_effects(node):
+            raise _refusal(node, owners)
         elif node.op == "output" or not variables or _name(node) in _SHAPE_ONLY:
             continue
         elif _name(node) == "getitem" and node.args[1] == 0:
             places[node] = places[variables[0]]
             continue
-        elif layer := _layer(_Call(node, variables, values), tuple(places[each] for each in variables)):
+        elif (
+            layer := _layer(_Call(node, variables, values), tuple(places[each] for each in variables))
+        ) and is_bounded_rightly(layer):
             layers.append(layer)
         else:
-            raise InputError(
-                f"bounds cannot pass through {_name(node)}{owners.get(node, '')}; they take {_SUPPORTED}, and "
-                "--method smoothing takes any model"
-            )
+            raise _refusal(node, owners)
         places[node] = len(layers) - 1
-    with torch.no_grad():
-        found, expected = activations(layers, probe)[-1].flatten(1), model(probe)
-    if found.shape != expected.shape or (found - expected).abs().max() > 1e-3 * expected.abs().max():
-        raise InputError("the model's trace does not give its outputs: it is random, mixes samples, or leaves torch")
+    require_agreement(layers, model, probe, box)
     return layers
 
 
-def activations(layers: list[Layer], inputs: Tensor) -> list[Tensor]:
-    values = [inputs.reshape(len(inputs), *layers[0].shape)]
-    for layer in layers[1:]:
-        assert layer.function
-        values.append(vmap(layer.function)(*(values[source] for source in layer.sources)))
-    return values
+def _has_effects(node: fx.Node) -> bool:
+    """Whether an operator changes a tensor in place, draws random numbers or reads memory that was never written."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    random = torch.Tag.nondeterministic_seeded in node.target.tags
+    return node.target._schema.is_mutable or random or ("empty" in _name(node) and bool(node.users))
+
+
+def _refusal(node: fx.Node, owners: dict[fx.Node, str]) -> InputError:
+    return InputError(
+        f"bounds cannot pass through {_name(node)}{owners.get(node, '')}; they take {_SUPPORTED}, and --method "
+        "smoothing takes any model"
+    )
 
 
 def _graph(model: nn.Module, sample: Tensor) -> tuple[fx.GraphModule, dict[fx.Node, str]]:
@@ -96,7 +104,7 @@ def _graph(model: nn.Module, sample: Tensor) -> tuple[fx.GraphModule, dict[fx.No
     with torch.no_grad():
         graph = make_fx(functionalize(model))(sample)
     # A model's final softmax still runs, although only its input is used.
-    graph.graph.eliminate_dead_code(lambda node: node.op != "call_function")
+    graph.graph.eliminate_dead_code(lambda node: node.op != "call_function" or _has_effects(node))
     return graph, owners
 
 

@@ -26,10 +26,13 @@ METHOD_NAMES = ["min-norm", "pgd", "paper-pgd", "paper-pgd-argmax", "fgsm", "squ
     click.option("--target", metavar="CLASS",
                  help="Count only this class as success: an index, a name, random (any but the label), or a .npy or "
                  "text file with a class for each sample of the data set."),
-    options.effort("thorough tries more rival classes, more steps and restarts, and then the black-box search."),
+    click.option("--reject", metavar="CLASS",
+                 help="An output that means 'no answer', and so is no win for the attacker."),
+    options.effort("thorough takes longer runs and more restarts, and checks some samples with the black-box search."),
     options.count("--steps", most=10**6,
-                  help="Steps of each attempt at a fixed budget; for min-norm, the limit at each dimension."),
-    click.option("--stepsizes", type=options.FILE, metavar="FILE", help="Fixed step sizes from 'advdim stepsize -o'."),
+                  help="Steps of the first run of min-norm and pgd, or of the paper's methods.  [default: 12, or 16]"),
+    click.option("--stepsizes", type=options.FILE, metavar="FILE",
+                 help="Fixed step sizes from 'advdim stepsize -o'. pgd tries them after its own search."),
     options.count("--queries", most=10**7,
                   help="The black-box search's limit for each sample, dimension and budget.  [default: 5000]"),
     click.option("--save-examples", is_flag=True, help="Store the adversarial inputs, for verify and plot."),
@@ -46,7 +49,7 @@ def attack(path: str, force: bool, no_cache: bool, **given: Any) -> None:
     """Search for adversarial examples inside subspaces.
 
     The model is checked first, and any reason to doubt the result is printed and stored. With -o, an interrupted run
-    goes on from where it stopped. Where a sample's gradient is dead, min-norm and pgd fall back on square.
+    goes on from where it stopped. Where a sample's gradient is dead or untrue, min-norm and pgd fall back on square.
 
     \b
     min-norm          each sample's smallest distance in each subspace: every budget at once

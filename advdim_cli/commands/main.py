@@ -101,6 +101,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
+    if sys.stderr is None:  # With it closed, print() would fall back on standard output.
+        sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
     # As an exception, a termination lets temporary files be removed on the way out.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     # Importing torch makes a million objects that live to the end; at the default threshold they are scanned often.

@@ -117,7 +117,6 @@ selection = together(
     click.option("--index", metavar="A:B", help="Take samples A to B-1."),
     click.option("--shard", metavar="I/N", default="0/1", help="Take part I of N, counted from 0."),
     click.option("--ignore-accuracy", is_flag=True, help="Go on even if clean accuracy is no better than chance."),
-    count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]"),
 )
 
 
@@ -165,14 +164,18 @@ model_and_data = together(
                  "timm:NAME, or an --arch name of 'advdim train'. The callable takes no arguments and returns the "
                  "network."),
     click.option("--weights", type=FILE, metavar="FILE", help="A checkpoint to load: safetensors, or from torch.save."),
+    click.option("--weights-key", metavar="KEY", help="Which entry or prefix to load, where a checkpoint has several."),
     click.option("--mean", metavar="LIST", help="Subtract this inside the model: one value, or one for each channel."),
     click.option("--std", metavar="LIST", help="Then divide by this."),
+    click.option("--scores", metavar="KEY|INDEX",
+                 help="Which of several outputs decides.  [default: logits, or the only one that classifies the data]"),
     click.option("--trust-pickle", is_flag=True,
                  help="Load pickled modules, TorchScript and .pt2 files, which can run code."),
     data(),
     click.option("--split", type=click.Choice(["test", "train"]), default="test", show_default=True,
                  help="Where the data has splits."),
     click.option("--classes", type=FILE, metavar="FILE",
-                 help="For an image folder: the model's class names in order, one on each line."),
+                 help="For an image folder or text labels: the model's class names in order, one on each line."),
     bounds,
+    count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]"),
 )  # fmt: skip

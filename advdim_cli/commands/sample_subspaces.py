@@ -25,6 +25,8 @@ FAMILY_NAMES = ["basis", "grassmannian", "fast-dense", "pixels", "channels", "pa
                  "sample. matrix: an n-by-d .npy array."),
     click.option("--channels", metavar="LIST",
                  help="mask: indices and A:B ranges on the first axis, in place of --from."),
+    click.option("--channel-axis", type=click.Choice(["first", "last"]),
+                 help="The axis of --channels.  [default: first, unless the last could be meant]"),
     click.option("--place", metavar="WHERE", help="patch: random, centre or ROW,COLUMN.  [default: random]"),
     click.option("--frequencies", type=click.Choice(["low", "high"]), help="dct: which come first.  [default: low]"),
     options.data(required=False),

@@ -27,8 +27,9 @@ def verify(file: str, device: str, **given: Any) -> None:
     from advdim_cli.store.records import Attack
 
     attack = read(file, Attack)
+    from advdim_cli.analysis.text import aligned
     from advdim_cli.runs.subject import SubjectOptions
-    from advdim_cli.runs.verification import CHECKS, verify
+    from advdim_cli.runs.verification import CHECKS, rates, verify
 
     with options.users_code_prints_to_stderr():
         verdict = verify(attack, SubjectOptions(**given), device)
@@ -38,10 +39,6 @@ def verify(file: str, device: str, **given: Any) -> None:
         click.echo(
             f"{check:22}" + (f"{failed} FAILED, the first at {verdict.first_failure[check]}" if failed else "ok")
         )
-    click.echo(f"{'success':22}{verdict.claimed / verdict.cells:.2%}")
-    rounded = (
-        "needs finite bounds" if verdict.after_rounding is None else f"{verdict.after_rounding / verdict.cells:.2%}"
-    )
-    click.echo(f"{'success at 8 bits':22}{rounded}")
+    click.echo(f"\n{aligned(rates(attack, verdict))}")
     if verdict.failures:
         raise RunError(f"examples failed the checks of {', '.join(verdict.failures)}")

@@ -2,8 +2,11 @@
 
 import math
 import zipfile
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from advdim_cli.data.dataset import Dataset
@@ -15,21 +18,66 @@ from advdim_cli.store.reading import display_name, open_input
 
 MAX_CLASSES = 2**20
 _HASH_BLOCK_VALUES = 2**22
+_INPUT_NAMES = ("x", "images", "inputs", "data", "features")
+_LABEL_NAMES = ("y", "labels", "targets", "label", "target")
+_SMALL_VALUE, _MOST_ROUNDING = 2, 0.005
 
 
 def open_arrays(path: str, split: str) -> Dataset:
-    """`x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`. HDF5 is read lazily."""
+    """`x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`, or the like. HDF5 is read lazily."""
     name, stream = display_name(path), open_input(path)
+    zipped = zipfile.is_zipfile(stream)
+    if not zipped and not h5py.is_hdf5(stream.name) and Path(path).suffix.lower() not in (".npz", ".h5", ".hdf5", ""):
+        raise InputError(
+            f"{name} is no .npz or HDF5 file; -d needs both x and y, as numpy.savez('data.npz', x=x, y=y) saves them"
+        )
     with blame(f"cannot read {name} as an .npz or HDF5 file of arrays"):
-        zipped = zipfile.is_zipfile(stream)
         stream.seek(0)
-        arrays = np.load(stream, allow_pickle=False) if zipped else open_checked(stream, name)
-        suffix = f"_{split}" if f"x_{split}" in arrays else ""
-        if f"x{suffix}" not in arrays or f"y{suffix}" not in arrays:
+        arrays = np.load(stream, allow_pickle=False) if zipped else open_checked(stream, name, _could_be_data)
+        splits = tuple(each for each in ("train", "test") if _named(arrays, _INPUT_NAMES, each))
+        inputs, labels = (
+            _named(arrays, names, split if split in splits else "") for names in (_INPUT_NAMES, _LABEL_NAMES)
+        )
+        # The usual names go before others beside them.
+        inputs, labels = (
+            [key for key in keys if key in (usual, f"{usual}_{split}")] or keys
+            for keys, usual in ((inputs, "x"), (labels, "y"))
+        )
+        if len(inputs) != 1 or len(labels) != 1:
             held = ", ".join(list(arrays)[:10]) or "nothing"
             raise InputError(f"{name} needs the arrays x and y (or x_{split} and y_{split}); it holds {held}")
-        splits = tuple(each for each in ("train", "test") if f"x_{each}" in arrays)
-        return from_arrays(name, arrays[f"x{suffix}"], np.asarray(arrays[f"y{suffix}"]), splits=splits)
+        values, stored = np.asarray(arrays[labels[0]]), arrays[inputs[0]]
+        if values.dtype.kind not in "OSU":
+            return from_arrays(name, stored, values, splits=splits)
+        text = [each.decode() if isinstance(each, bytes) else str(each) for each in values.reshape(-1).tolist()]
+        names, indices = np.unique(text, return_inverse=True)
+        return from_arrays(name, stored, indices, splits=splits, class_names=tuple(names.tolist()), named_labels=True)
+
+
+def _named(keys: Iterable[str], names: tuple[str, ...], split: str) -> list[str]:
+    forms = {form for name in names for form in ((f"{name}_{split}", f"{split}_{name}") if split else (name,))}
+    return [key for key in keys if key.lower() in forms]
+
+
+def _could_be_data(key: str) -> bool:
+    return any(_named([key], _INPUT_NAMES + _LABEL_NAMES, split) for split in ("", "train", "test"))
+
+
+def _refuse_lost_precision(name: str, blocks: Iterable[np.ndarray]) -> None:
+    """Models take float32, which cannot hold a feature that varies little around a large value, such as a date."""
+    ends = [(block.min(axis=0), block.max(axis=0)) for block in blocks]
+    low, high = (
+        np.min([each[0] for each in ends], axis=0).astype(float),
+        np.max([each[1] for each in ends], axis=0).astype(float),
+    )
+    size, spread = np.maximum(np.abs(low), np.abs(high)).reshape(-1), (high - low).reshape(-1)
+    lost = (size > _SMALL_VALUE) & (spread > 1e-12 * size) & (size * np.finfo(np.float32).eps > _MOST_ROUNDING * spread)
+    if lost.any():
+        at = lost.argmax()
+        raise InputError(
+            f"feature {at} of {name} varies by only {spread[at]:g} around {size[at]:g}, which float32 cannot resolve; "
+            "subtract that offset from it, in the data and in the model"
+        )
 
 
 def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> Dataset:
@@ -48,6 +96,8 @@ def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> D
             return inputs[distinct][back].reshape(-1, *shape)
 
     height = max(1, _HASH_BLOCK_VALUES // math.prod(shape))
+    if inputs.dtype.itemsize > 4 or (inputs.dtype.kind in "iu" and inputs.dtype.itemsize == 4):
+        _refuse_lost_precision(name, (inputs[start : start + height] for start in range(0, len(inputs), height)))
     hashes = [digest(inputs[start : start + height]) for start in range(0, len(inputs), height)]
     return Dataset(name, labels, shape, fetch, digest(hashes, labels), **details)
 

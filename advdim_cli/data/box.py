@@ -1,6 +1,5 @@
 """The box that inputs lie in, and the unit that each feature's perturbation is measured in."""
 
-import csv
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from advdim_cli.data.layouts import Layout
+from advdim_cli.data.text import is_number, read_rows
 from advdim_cli.errors import InputError, blame
 from advdim_cli.recipes.grids import format_shape
 
 _COLUMNS = {"low": -math.inf, "high": math.inf, "scale": 1.0}
+_SYNONYMS = {"min": "low", "minimum": "low", "lower": "low", "max": "high", "maximum": "high", "upper": "high"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def read_box(text: str | None, stored_shape: tuple[int, ...], layout: Layout) ->
     text = text or "0,1"
     if text.lower() == "none":
         columns = {}
-    elif Path(text).suffix.lower() in (".npz", ".npy", ".csv"):
+    elif Path(text).suffix.lower() in (".npz", ".npy", ".csv", ".tsv"):
         with blame(f"cannot read the bounds in {text}"):
             columns = _read_columns(Path(text))
     else:
@@ -62,12 +63,21 @@ def _read_columns(path: Path) -> dict[str, np.ndarray]:
     if path.suffix.lower() == ".npy":
         low, high = np.load(path, allow_pickle=False).astype(float)
         return {"low": low, "high": high}
-    with path.open(encoding="utf-8-sig", newline="") as stream:
-        lines = [(number, row) for number, row in enumerate(csv.reader(stream), 1) if "".join(row).strip()]
-    header = [cell.strip().lower() for cell in lines[0][1]]
+    lines = read_rows(path)
+    header = [_SYNONYMS.get(cell.lower(), cell.lower()) for cell in lines[0][1]]
     wanted = {key: header.index(key) for key in _COLUMNS if key in header}
-    if not {"low", "high"} <= wanted.keys() and wanted.keys() != {"scale"}:
-        raise InputError(f"{path} must start with a comma-separated header that names low and high, or scale, or all")
+    if (not {"low", "high"} <= wanted.keys() and wanted.keys() != {"scale"}) or any(
+        header.count(key) > 1 for key in wanted
+    ):
+        raise InputError(f"{path} must start with a header that names low and high, or scale, or all, once each")
+    # Beside a lone scale, columns of numbers may be bounds under other names.
+    numeric = [
+        name
+        for name, cell in zip(header, lines[-1][1], strict=False)
+        if name and name not in wanted and is_number(cell)
+    ]
+    if "low" not in wanted and len(numeric) > 1:
+        raise InputError(f"{path} has no low and high but the columns {', '.join(numeric)}; rename or remove them")
     table = []
     for number, row in lines[1:]:
         if any(cell.strip() for cell in row[len(header) :]):

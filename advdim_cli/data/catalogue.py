@@ -1,7 +1,8 @@
 """What -d can name."""
 
+import os
 import sys
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,19 +46,29 @@ def open_dataset(spec: str, root: str | None, split: str, preprocessing: Preproc
     return open_arrays(spec, split)
 
 
+def _one_download_at_a_time(root: Path) -> AbstractContextManager[Any]:
+    """Workers that start together would read each other's half-written files. Nobody writes to a read-only root."""
+    from filelock import FileLock
+
+    return nullcontext() if root.exists() and not os.access(root, os.W_OK) else FileLock(root / ".download.lock")
+
+
 def _open_torchvision(spec: str, root: Path, split: str) -> Dataset:
     details: dict[str, Any] = {"pictures": True, "splits": ("train", "test")}
     stem = root / "MNIST" / "raw" / ("train" if split == "train" else "t10k")
     images, labels = Path(f"{stem}-images-idx3-ubyte"), Path(f"{stem}-labels-idx1-ubyte")
     if spec == "mnist" and images.is_file() and labels.is_file():
         # Importing torchvision takes a second, which is as long as many attacks on these digits do.
-        with blame(f"{images} is damaged; delete it to download it again"):
-            pixels = np.fromfile(images, np.uint8, offset=16).reshape(-1, 1, 28, 28)
-        return from_arrays(spec, pixels, np.fromfile(labels, np.uint8, offset=8), class_names=_DIGITS, **details)
+        with blame(f"{images} is damaged; delete it to download it again"), _one_download_at_a_time(root):
+            pixels, digits = (
+                np.fromfile(images, np.uint8, offset=16).reshape(-1, 1, 28, 28),
+                np.fromfile(labels, np.uint8, offset=8),
+            )
+        return from_arrays(spec, pixels, digits, class_names=_DIGITS, **details)
     import torchvision
 
     cause = f"{spec} is not under {root} and could not be downloaded; point --data-root or $ADVDIM_DATA at it"
-    with blame(cause), redirect_stdout(sys.stderr):
+    with blame(cause), redirect_stdout(sys.stderr), _one_download_at_a_time(root):
         source = getattr(torchvision.datasets, _TORCHVISION[spec])(str(root), train=split == "train", download=True)
     pixels = np.asarray(source.data)
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels.transpose(0, 3, 1, 2)

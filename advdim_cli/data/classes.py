@@ -8,6 +8,7 @@ from pathlib import Path
 from advdim_cli.errors import InputError, blame
 
 _WORDNET_ID = r"n\d{8}"
+_LIST_FILES = ("classes.txt", "synsets.txt")
 
 
 def read_class_list(path: Path) -> list[str]:
@@ -19,31 +20,34 @@ def read_class_list(path: Path) -> list[str]:
 
 
 def class_indices(
-    folders: Sequence[str], root: Path, listed: str | None, model_classes: Sequence[str], outputs: int
+    folders: Sequence[str], root: Path | None, listed: str | None, model_classes: Sequence[str], outputs: int
 ) -> Sequence[int]:
     """Each folder's output, by the first list of names that covers them all."""
-    for names in [read_class_list(Path(listed))] if listed else _known_lists(folders, root, model_classes, outputs):
+    lists = [Path(listed)] if listed else [root / name for name in _LIST_FILES if root and (root / name).is_file()]
+    problem = None
+    for source, names in _known_lists(folders, lists, () if listed else model_classes, 0 if listed else outputs):
         found = [_lines_naming(folder, names) for folder in folders]
         unknown = [folder for folder, lines in zip(folders, found, strict=True) if len(lines) != 1]
         if not unknown and len(names) == outputs:
             return [lines[0] for lines in found]
-        if listed:
-            problem = f"must name {unknown[0]!r} once" if unknown else f"has {len(names)} lines for {outputs} classes"
-            raise InputError(f"the class list {listed} {problem}")
+        if source:
+            fault = f"must name {unknown[0]!r} once" if unknown else f"has {len(names)} lines for {outputs} classes"
+            problem = problem or f"the class list {source} {fault}; mend it, or give another with --classes"
+    if problem:
+        raise InputError(problem)
     return _by_position(folders, outputs, root)
 
 
 def _known_lists(
-    folders: Sequence[str], root: Path, model_classes: Sequence[str], outputs: int
-) -> Iterator[Sequence[str]]:
-    yield model_classes
-    for name in ("classes.txt", "synsets.txt"):
-        if (root / name).is_file():
-            yield read_class_list(root / name)
+    folders: Sequence[str], files: list[Path], model_classes: Sequence[str], outputs: int
+) -> Iterator[tuple[Path | None, Sequence[str]]]:
+    yield None, model_classes
+    for file in files:
+        yield file, read_class_list(file)
     if outputs == 1000 and all(re.fullmatch(_WORDNET_ID, folder) for folder in folders) and find_spec("timm"):
         from timm.data import ImageNetInfo
 
-        yield ImageNetInfo().label_names()
+        yield None, ImageNetInfo().label_names()
 
 
 def _lines_naming(folder: str, names: Sequence[str]) -> list[int]:
@@ -56,7 +60,7 @@ def _lines_naming(folder: str, names: Sequence[str]) -> list[int]:
     return [line for line, name in enumerate(names) if name.casefold().replace("_", " ") == wanted]
 
 
-def _by_position(folders: Sequence[str], outputs: int, root: Path) -> Sequence[int]:
+def _by_position(folders: Sequence[str], outputs: int, root: Path | None) -> Sequence[int]:
     """Folders named by index, or one folder for each output in sorted order, unless the two readings disagree."""
     readings = set()
     if all(folder.isdecimal() and int(folder) < outputs for folder in folders):
@@ -65,7 +69,7 @@ def _by_position(folders: Sequence[str], outputs: int, root: Path) -> Sequence[i
         readings.add(tuple(range(outputs)))
     if len(readings) != 1:
         raise InputError(
-            f"cannot tell which of the model's {outputs} outputs the {len(folders)} class folders of {root} stand "
-            "for; give --classes FILE, with one name on each line in the model's order"
+            f"cannot tell which of the model's {outputs} outputs the {len(folders)} classes of {root or 'the data'} "
+            "stand for; give --classes FILE, with one name on each line in the model's order"
         )
     return readings.pop()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,11 @@ class Dataset:
     """A hash that tells this data from other data."""
     class_names: tuple[str, ...] = ()
     pictures: bool = False
-    """Whether the values are known to be 8-bit pixels, channels first."""
+    """Whether the values are known to be pixels from 0 to 255, channels first."""
+    named_labels: bool = False
+    """Whether the labels were text, and so count `class_names` in sorted order like class folders."""
+    file_hash: Callable[[np.ndarray], str] = lambda indices: ""
+    """A hash of what some samples hold, where `identity` does not cover that."""
     splits: tuple[str, ...] = ()
     """Which of train and test the source has; none if it is not divided."""
 
@@ -33,3 +38,7 @@ class Preprocessing:
     crop: tuple[int, int] | None = None
     interpolation: str = "bilinear"
     grey: bool = False
+    transform: Callable[[Any], Any] | None = None
+    """A library's own resizing of a PIL image, in place of `resize`."""
+    keeps_crops: bool = False
+    """Whether files that already have the crop's size are taken to have been through all this."""

@@ -1,14 +1,16 @@
 """Image folders: one sub-folder a class, read lazily."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.data.images import open_image, read_image
 from advdim_cli.errors import InputError, blame
 from advdim_cli.recipes.grids import format_shape
+from advdim_cli.reporting import log
 from advdim_cli.store.fingerprint import digest
 
 _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif"}
@@ -54,6 +56,11 @@ def open_folder(root: Path, split: str, preprocessing: Preprocessing) -> Dataset
         raise InputError(f"{folder} holds no images in class folders; lay it out as FOLDER/CLASS/IMAGE")
     names = tuple(by_class)
     labels = np.repeat(range(len(names)), [len(images) for images in by_class.values()])
+    if preprocessing.keeps_crops:
+        cropped = all(open_image(file).size[::-1] == preprocessing.crop for file in files[:: len(files) // 16 + 1])
+        preprocessing = replace(preprocessing, keeps_crops=cropped)
+        if cropped:
+            log.info("the images already have the size that the model takes, so they are not resized again")
     shape = read_image(files[0], preprocessing).shape
 
     def read(index: int) -> np.ndarray:
@@ -69,27 +76,10 @@ def open_folder(root: Path, split: str, preprocessing: Preprocessing) -> Dataset
         with ThreadPoolExecutor() as pool:
             return np.stack(list(pool.map(read, chosen)))
 
+    def file_hash(chosen: np.ndarray) -> str:
+        return digest([digest(files[index].read_bytes()) for index in chosen], repr(preprocessing))
+
     identity = digest(listing, labels)
-    return Dataset(str(root), labels, shape, fetch, identity, names, pictures=True, splits=tuple(splits))
-
-
-def read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
-    """uint8 [C, H, W], resized and cropped exactly as torchvision's and timm's evaluation transforms do."""
-    with blame(f"cannot read the image {path}"), Image.open(path) as opened:
-        image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I;16"):  # convert() would clip these at 255 instead of scaling them.
-            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-        elif image.mode in ("I", "F"):
-            raise InputError(f"{path} has 32-bit pixels of unknown range; save the data as arrays")
-        image = image.convert("L" if preprocessing.grey else "RGB")
-    if preprocessing.resize:
-        width, height = (side * preprocessing.resize // min(image.size) for side in image.size)
-        image = image.resize((width, height), Image.Resampling[preprocessing.interpolation.upper()])
-    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    if not preprocessing.crop:
-        return pixels
-    height, width = preprocessing.crop
-    if height > image.height or width > image.width:
-        raise InputError(f"{path} is smaller than the crop of {height}x{width}; give --resize")
-    top, left = round((image.height - height) / 2), round((image.width - width) / 2)
-    return pixels[:, top : top + height, left : left + width]
+    return Dataset(
+        str(root), labels, shape, fetch, identity, names, pictures=True, file_hash=file_hash, splits=tuple(splits)
+    )

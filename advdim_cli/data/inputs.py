@@ -60,7 +60,7 @@ class Inputs:
         stored = self.dataset.fetch(indices).reshape(-1, *self.dataset.shape)
         with np.errstate(over="ignore"):
             values = np.array(self.layout.apply(stored), dtype=np.float32, order="C")
-        if stored.dtype == np.uint8 and self.bytes_are_pixels:
+        if (stored.dtype == np.uint8 or self.dataset.pictures) and self.bytes_are_pixels:
             values /= 255
         flat = values.reshape(len(values), -1)
         faulty = ~((flat >= self.box.low) & (flat <= self.box.high) & np.isfinite(flat))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from advdim_cli.geometry.coordinates import CoordinateRegion
 from advdim_cli.geometry.dense import DenseRegion
-from advdim_cli.geometry.norms import TINY, Count, Norm
+from advdim_cli.geometry.norms import TINY, Count, Norm, largest
 from advdim_cli.geometry.operators import make_operator
 from advdim_cli.geometry.regions import Region
 from advdim_cli.geometry.sparse import SparseRegion
@@ -32,7 +32,7 @@ def make_region(norm: Norm, bases: Sequence[Basis], dim: int, clean: Tensor, box
     region = CoordinateRegion(norm, dim, clean, low, high, scale, order, down, up)
     if not isinstance(norm, Count):
         return region
-    far = region.unlimited()[1]
+    far = largest(region.finite_room())
     return SparseRegion(norm, dim, clean, low, high, scale, order, down.clamp_min(-far), up.clamp(max=far))
 
 

@@ -1,6 +1,5 @@
 """Regions whose subspaces are spanned by coordinates, so that they meet the box in a box."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,10 +7,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import TINY, by_sign, largest, make_norm
+from advdim_cli.geometry.norms import TINY, by_sign
 from advdim_cli.geometry.regions import Region
 
 SEARCH_ROUNDS, _EXACT_ROUNDS = 12, 21
+_BLOCKED_SHARE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,26 @@ class CoordinateRegion(Region):
         # Adding δ to x rounds it, and the example that is stored is the rounded one.
         return self.norm.size((self.inputs(point) - self.clean) / self.scale)
 
+    def reachable(self, point: Tensor) -> Tensor:
+        return point * (self.up > self.down).reshape(len(self.up), *[1] * (point.ndim - 2), -1)
+
     def towards_box(self, point: Tensor) -> Tensor:
         return point.clamp(self.down, self.up)
 
     def _room(self, sign: Tensor) -> Tensor:
         return torch.maximum(self.up * sign, self.down * sign)
 
-    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
-        room = self._room(gradient.sign())
-        # A coordinate that stands at a wall of the box and is pushed into it must not set the step's scale.
-        return self.norm.step(point, radius, gradient * (room + point.abs()).sign(), room, length)
+    @cached_property
+    def _widest(self) -> Tensor:
+        return torch.maximum(self.up.amax(dim=1, keepdim=True), -self.down.amin(dim=1, keepdim=True))
+
+    def steepness(self, point: Tensor, gradient: Tensor) -> Tensor:
+        """A coordinate that stands at a wall of the box and is pushed into it all but drops out."""
+        free = torch.maximum((self.up - point).sign_() * gradient, (self.down - point).sign_() * gradient)
+        return super().steepness(point, torch.maximum(free, _BLOCKED_SHARE * gradient.abs()).copysign_(gradient))
+
+    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, dual: Tensor) -> Tensor:
+        return self.norm.step(point, radius, gradient, self._widest, length)
 
     def fit(self, direction: Tensor, radius: Tensor) -> Tensor:
         sign = direction.sign()
@@ -62,13 +72,15 @@ class CoordinateRegion(Region):
         return sign * self.norm.fit(direction.abs() * room.sign(), room, radius, SEARCH_ROUNDS)
 
     def project(self, direction: Tensor, radius: Tensor) -> Tensor:
-        sign = direction.sign()
-        room = self._room(sign)
-        return sign * self.norm.shrink(direction.abs() * room.sign(), room, radius, _EXACT_ROUNDS)
+        room = direction.clamp(self.down, self.up).abs_()
+        return self.norm.shrink(direction.abs(), room, radius, SEARCH_ROUNDS).copysign_(direction)
 
-    def unlimited(self) -> tuple[Region, Tensor]:
+    def finite_room(self) -> Tensor:
         room = torch.maximum(self.up, -self.down)
-        return replace(self, norm=make_norm(math.inf)), largest(torch.where(room < 1 / TINY, room, self._far()))
+        return torch.where(room < 1 / TINY, room, self._far())
+
+    def diameter(self) -> Tensor:
+        return self.norm.size(self.finite_room())
 
     def steepest(self, gradient: Tensor, radius: Tensor, roughly: bool = False) -> Tensor:
         sign = gradient.sign()

@@ -11,7 +11,7 @@ from advdim_cli.geometry.operators import Operator
 from advdim_cli.geometry.regions import Region
 
 _SPLITTING_ROUNDS = 16
-_STEEPEST_STEPS, _LONG_STEP = 12, 3.0
+_STEEPEST_STEPS, _LONG_STEP = 12, 2.0
 _MOST_WRITTEN_OUT = 2**20
 
 
@@ -55,21 +55,21 @@ class DenseRegion(Region):
         moved = self.unclipped_inputs(point)
         return super().pull(gradient * ((moved >= self.low) & (moved <= self.high)), point)
 
-    def new_memory(self) -> Tensor:
-        return super().new_memory() if self._isometric else torch.zeros_like(self.clean)
+    def new_dual(self) -> Tensor:
+        return super().new_dual() if self._isometric else torch.zeros_like(self.clean)
 
-    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
-        """Off ℓ2, project the step onto V ∩ ball by ADMM. `memory` carries the dual variable from step to step."""
+    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, dual: Tensor) -> Tensor:
+        """Off ℓ2, project the step onto V ∩ ball by ADMM. `dual` carries its state from step to step."""
         if self._isometric:
-            return EUCLIDEAN.step(point, radius, gradient, point, length)
-        point, gradient = point / radius, EUCLIDEAN.unit(gradient)
+            return EUCLIDEAN.step(point, radius, gradient, radius, length)
+        point, gradient, length = point / radius, EUCLIDEAN.unit(gradient), EUCLIDEAN.step_length * length
         reach = torch.maximum(EUCLIDEAN.size(point), 1 / self.size(gradient).clamp_min(TINY))
         goal, penalty = point + length * reach * gradient, 1 + length
         inside = self.embed(point)
         for _ in range(_SPLITTING_ROUNDS):
-            in_ball = self.norm.nearest_in_unit_ball(inside + memory)
-            memory += inside - in_ball
-            point = (goal + penalty * self.restrict(in_ball - memory)) / (1 + penalty)
+            in_ball = self.norm.nearest_in_unit_ball(inside + dual)
+            dual += inside - in_ball
+            point = (goal + penalty * self.restrict(in_ball - dual)) / (1 + penalty)
             inside = mix(in_ball, self.embed(point), 1.6)  # Over-relaxation.
         return point * radius
 
@@ -80,14 +80,17 @@ class DenseRegion(Region):
     def project(self, direction: Tensor, radius: Tensor) -> Tensor:
         return direction * (radius / self.size(direction).clamp_min(TINY)).clamp(max=1)
 
-    def unlimited(self) -> tuple[Region, Tensor]:
+    def diameter(self) -> Tensor:
+        """Past the clip's reach a longer δ can still turn the corner that it points at, hence the wide allowance."""
         widths = (self.high - self.low) / self.scale
-        return replace(self, norm=EUCLIDEAN), 2 * EUCLIDEAN.size(torch.where(widths.isinf(), self._far(), widths))
+        length = 2 * EUCLIDEAN.size(torch.where(widths.isinf(), self._far(), widths))
+        return length * self.clean.shape[1] ** max(0, 1 / self.norm.p - 0.5)
 
     def steepest(self, gradient: Tensor, radius: Tensor, roughly: bool = False) -> Tensor:
-        point, memory, length = self.origin(), self.new_memory(), torch.full_like(radius, _LONG_STEP)
+        point, dual, length = self.origin(), self.new_dual(), torch.full_like(radius, _LONG_STEP)
+        gradient = EUCLIDEAN.unit(gradient)
         for _ in range(1 if roughly or self._isometric else _STEEPEST_STEPS):
-            point = self.fit(self.advance(point, radius, gradient, length, memory), radius)
+            point = self.fit(self.advance(point, radius, gradient, length, dual), radius)
         return point
 
     def coordinate(self, draw: Tensor) -> Tensor:

@@ -44,6 +44,8 @@ class Norm:
 
     favours_steep_coordinates = True
     """Whether a step leaves the coordinates with a small gradient nearly where they are."""
+    step_length = 1.5
+    """The first step of a run, relative to the ball."""
 
     def __init__(self, p: float) -> None:
         self.p = p
@@ -60,12 +62,15 @@ class Norm:
         gradient = gradient / largest(gradient)
         return gradient / self.size(gradient).clamp_min(TINY)
 
-    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, room: Tensor, length: Tensor) -> Tensor:
-        """Move uphill by `length`, relative to the ball. An endless step ends at the best point for a linear model.
+    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, widest: Tensor, length: Tensor) -> Tensor:
+        """Move uphill by `length`, relative to the ball, along a gradient whose free part has a dual norm of 1.
 
         The step is taken in the dual space, where a gradient lives; at p = 2 that is the plain gradient step.
+        `widest` is the most room that any coordinate has.
         """
-        dual = _signed_power(point / radius, self.p - 1) + length * gradient / self.dual_size(gradient).clamp_min(TINY)
+        if self.p == 2:
+            return point + gradient * (self.step_length * length * radius)
+        dual = _signed_power(point / radius, self.p - 1) + gradient * (self.step_length * length)
         reach = largest(dual)
         return _signed_power(dual / reach, self.q - 1) * power(reach, self.q - 1).clamp(max=1e6) * radius
 
@@ -85,9 +90,11 @@ class Norm:
         return torch.minimum(power(stretch, 1 / self.p) * radius * lengths, room)
 
     def shrink(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
-        """The projection onto ball ∩ box: Euclidean at p = 1, 2 and ∞, and in the dual space otherwise."""
-        boxed = torch.minimum(lengths, room)
-        return torch.where(self.size(boxed) > radius, self.fit(lengths, room, radius, rounds), boxed)
+        """The projection onto ball ∩ box: Euclidean at p = 1, 2 and ∞, and in the dual space otherwise.
+
+        `room` is at most `lengths`, since a projection lengthens nothing.
+        """
+        return self.fit(lengths * room.sign(), room, radius, rounds)
 
     def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         """The lengths within ball ∩ box that maximise weights·lengths, for weights of at least 0."""
@@ -121,19 +128,20 @@ class Maximum(Norm):
     """p = ∞."""
 
     favours_steep_coordinates = False
+    step_length = 1.0
 
     def unit(self, gradient: Tensor) -> Tensor:
         return gradient.sign()
 
-    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, room: Tensor, length: Tensor) -> Tensor:
-        return (point + length * radius * gradient.sign()).clamp(-radius, radius)
+    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, widest: Tensor, length: Tensor) -> Tensor:
+        return (point + gradient.sign() * (self.step_length * length * radius)).clamp(-radius, radius)
 
     def fit(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         top = largest(lengths)
         return torch.minimum(lengths * (radius / top).clamp(max=1 / TINY), room).clamp(max=radius)
 
     def shrink(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
-        return torch.minimum(lengths, room).clamp(max=radius)
+        return torch.minimum(room, radius)
 
     def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         return self.furthest(room, radius) * weights.sign()
@@ -145,29 +153,20 @@ class Maximum(Norm):
 class Sum(Norm):
     """p = 1."""
 
-    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, room: Tensor, length: Tensor) -> Tensor:
-        # The steepest coordinate that can still move goes `length` times as far as the furthest has gone.
-        free = gradient * (room * 0.999 - point * gradient.sign()).sign().clamp_min(0)
-        furthest = largest(point)
-        furthest = torch.where(furthest > TINY, furthest, torch.minimum(radius, largest(room)))
-        return point + 2 * length * furthest * (gradient / (largest(free) + 1e-3 * largest(gradient)))
+    step_length = 3.0
+
+    def step(self, point: Tensor, radius: Tensor, gradient: Tensor, widest: Tensor, length: Tensor) -> Tensor:
+        return point + gradient * (self.step_length * length * torch.minimum(radius, widest))
 
     def fit(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
-        """clamp(lengths − λ, 0, room) with the sum `radius`, by bisection on λ."""
         room = torch.minimum(room, radius) * lengths.sign()
         lengths = lengths - largest(lengths)  # Exact near the top, which is where λ falls after a long step.
-
-        def cut(level: Tensor) -> Tensor:
-            return torch.minimum((lengths - level).clamp_min_(0), room)
-
         low = lengths.amin(dim=-1, keepdim=True) - largest(room)
-        width = -low
-        for _ in range(rounds):
-            width = width / 2
-            low = low + width * (total(cut(low + width)) >= radius)
-        over, under = cut(low), cut(low + width)
-        share = (radius - total(under)) / total(over - under).clamp_min(TINY)
-        return mix(under, over, share.clamp(0, 1))
+        return _threshold(lengths, room, radius, low, -low, rounds)
+
+    def shrink(self, lengths: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
+        lengths = lengths * room.sign()
+        return _threshold(lengths, room, radius, torch.zeros_like(radius), largest(lengths), rounds)
 
     def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         return _fill_in_order(weights, self.furthest(room, radius), radius)
@@ -201,6 +200,21 @@ class Count(Norm):
 
     def most_gain(self, weights: Tensor, room: Tensor, radius: Tensor) -> Tensor:
         return total(weights * self.steepest(weights, room, radius, 0))
+
+
+def _threshold(lengths: Tensor, room: Tensor, radius: Tensor, low: Tensor, width: Tensor, rounds: int) -> Tensor:
+    """clamp(lengths − λ, 0, room) with the sum `radius`, by bisection on λ from `low` to `low + width`."""
+    zero = room.new_zeros(())
+
+    def cut(level: Tensor) -> Tensor:
+        return (lengths - level).clamp_(zero, room)
+
+    for _ in range(rounds):
+        width = width / 2
+        low = low + width * (total(cut(low + width)) >= radius)
+    over, under = cut(low), cut(low + width)
+    least = total(under)
+    return mix(under, over, ((radius - least) / (total(over) - least).clamp_min(TINY)).clamp(0, 1))
 
 
 def _fill_in_order(priority: Tensor, cost: Tensor, budget: Tensor) -> Tensor:

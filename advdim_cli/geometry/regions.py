@@ -23,6 +23,8 @@ class Region(ABC):
 
     aligned: ClassVar[bool]
     """Whether the subspace is spanned by coordinates."""
+    relaxed: ClassVar[bool] = False
+    """Whether a point of the search must be made `admissible` before it counts."""
 
     norm: Norm
     dim: int
@@ -52,8 +54,11 @@ class Region(ABC):
         """A vector with the norm that the point has in input space."""
 
     @abstractmethod
-    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
-        """One step uphill, as a direction to `fit` or `project`. Updates `memory` in place."""
+    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, dual: Tensor) -> Tensor:
+        """One step uphill, as a direction to `fit` or `project`. Updates `dual` in place.
+
+        The gradient comes divided by its `steepness`.
+        """
 
     @abstractmethod
     def fit(self, direction: Tensor, radius: Tensor) -> Tensor:
@@ -64,8 +69,8 @@ class Region(ABC):
         """The nearest point in the ball and the box."""
 
     @abstractmethod
-    def unlimited(self) -> tuple["Region", Tensor]:
-        """The same subspaces under the norm that best explores them, and a radius that no longer constrains."""
+    def diameter(self) -> Tensor:
+        """A radius at which the ball no longer constrains."""
 
     @abstractmethod
     def steepest(self, gradient: Tensor, radius: Tensor, roughly: bool = False) -> Tensor:
@@ -94,7 +99,7 @@ class Region(ABC):
     def origin(self) -> Tensor:
         return self.clean.new_zeros(len(self.clean), self.dim)
 
-    def new_memory(self) -> Tensor:
+    def new_dual(self) -> Tensor:
         """What `advance` keeps between its calls."""
         return self.clean.new_zeros(len(self.clean), 0)
 
@@ -104,6 +109,10 @@ class Region(ABC):
     def dual_size(self, gradient: Tensor) -> Tensor:
         """At least the most that a linear model gains from a unit of radius."""
         return self.norm.dual_size(self.measurable(gradient))
+
+    def steepness(self, point: Tensor, gradient: Tensor) -> Tensor:
+        """As `dual_size`, for a move from this point; never 0."""
+        return self.dual_size(gradient).clamp_min(TINY)
 
     def perturbation(self, point: Tensor) -> Tensor:
         """δ before clipping, [B, n], in the inputs' units."""
@@ -129,14 +138,17 @@ class Region(ABC):
         """A point of the search as one that the budget really allows."""
         return point
 
+    def reachable(self, point: Tensor) -> Tensor:
+        """Without the coefficients that only pad a sample's subspace up to `dim`."""
+        return point
+
+    def usable(self, radius: Tensor) -> Tensor:
+        """At least the smallest radius that allows a move."""
+        return radius.clamp_min(1 if self.relaxed else TINY)
+
     def distance(self, point: Tensor) -> Tensor:
         """The size to report for an example."""
         return self.size(point)
-
-    def diameter(self) -> Tensor:
-        """A radius at which the ball no longer constrains."""
-        box, radius = self.unlimited()
-        return radius * self.clean.shape[1] ** max(0, 1 / self.norm.p - 1 / box.norm.p)
 
     def _far(self) -> Tensor:
         magnitude = largest(self.clean / self.scale)

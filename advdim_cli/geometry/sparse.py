@@ -7,7 +7,6 @@ from torch import Tensor
 
 from advdim_cli.geometry.coordinates import SEARCH_ROUNDS, CoordinateRegion
 from advdim_cli.geometry.norms import TINY, make_norm, total
-from advdim_cli.geometry.regions import Region
 
 _SUM = make_norm(1)
 
@@ -18,6 +17,8 @@ class SparseRegion(CoordinateRegion):
 
     `admissible` then takes the coordinates that moved most the whole way, and drops the rest.
     """
+
+    relaxed = True
 
     def _shares(self, point: Tensor) -> Tensor:
         return point / self._room(point.sign()).clamp_min(TINY)
@@ -31,10 +32,10 @@ class SparseRegion(CoordinateRegion):
     def dual_size(self, gradient: Tensor) -> Tensor:
         return _SUM.dual_size(self._moves(gradient))
 
-    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, memory: Tensor) -> Tensor:
+    def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, dual: Tensor) -> Tensor:
         shares = self._shares(point)
         gains = gradient * self._room(torch.where(shares != 0, shares, gradient).sign())
-        return self._moves(_SUM.step(shares, radius, gains, torch.ones_like(shares), length))
+        return self._moves(_SUM.step(shares, radius, gains, torch.ones_like(radius), length))
 
     def fit(self, direction: Tensor, radius: Tensor) -> Tensor:
         sign = direction.sign()
@@ -42,7 +43,9 @@ class SparseRegion(CoordinateRegion):
         return self._moves(sign * _SUM.fit(self._shares(direction).abs() * usable, usable, radius, SEARCH_ROUNDS))
 
     def project(self, direction: Tensor, radius: Tensor) -> Tensor:
-        return self.fit(direction, radius)
+        shares = self._shares(direction).abs()
+        room = torch.minimum(shares, self._room(direction.sign()).sign())
+        return self._moves(_SUM.shrink(shares * room.sign(), room, radius, SEARCH_ROUNDS).copysign_(direction))
 
     def admissible(self, point: Tensor, radius: Tensor) -> Tensor:
         room = self._room(point.sign())
@@ -53,7 +56,3 @@ class SparseRegion(CoordinateRegion):
 
     def units(self) -> Tensor:
         return torch.maximum(*self.walls) * self.scale
-
-    def unlimited(self) -> tuple[Region, Tensor]:
-        box = (self.low, self.high, self.scale)
-        return CoordinateRegion(self.norm, self.dim, self.clean, *box, self.order, self.down, self.up).unlimited()

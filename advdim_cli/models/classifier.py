@@ -3,104 +3,150 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
 from advdim_cli.errors import RunError
 from advdim_cli.models.devices import free_bytes, has_fast_bfloat16
-from advdim_cli.models.speedups import accelerate, channels_last, input_gradient, logits_and_gradient, speedups
-from advdim_cli.models.wrappers import Logits, Padded
+from advdim_cli.models.gradients import activation_gains, choose_gradient
+from advdim_cli.models.scores import Logits, MeanLogits
+from advdim_cli.models.speedups import (
+    accelerate,
+    channels_last,
+    input_gradient,
+    logits_and_gradient,
+    speedups,
+    unscripted,
+)
+from advdim_cli.models.surrogate import Smoothing
+from advdim_cli.models.wrappers import InBatchesOf, filled
 from advdim_cli.reporting import log
 
 _LEAST_TOLERANCE = 2e-6
 _CPU_BATCH_BYTES = 2**25
 _PADDED_ACTIVATION_BYTES = 2**20
-_UNSEEN_BYTES_A_VALUE = 128
+_BYTES_A_VALUE, _UNSEEN_BYTES_A_VALUE = 16, 128
 _HEAVY_ACTIVATION_BYTES = 2**17
 """Below this much saved for the backward pass of one sample, bfloat16 gains nothing."""
 
 Loss = Callable[[Tensor, slice], Tensor]
-"""Takes some rows' logits and their place in the whole batch; returns the number to differentiate."""
+"""Takes some rows' logits and their place in the whole batch; returns the loss's gradient in the logits."""
 
 
 @dataclass
 class Classifier:
-    """`tolerance` is the margin, in units of `scale`, that an example needs so as to survive another batch size.
+    """`plain` decides, and `fast` is the copy that steers a search.
 
-    `fast` is the stand-in that steers a search, and `error` is how far its logits were from the plain model's.
+    Logits come in units of `scale`, the typical clean lead. So do `error`, by which the fast copy's differed from the
+    plain model's, and `tolerance`, the lead that an example needs so as to survive another batch size.
     """
 
-    plain: nn.Module
+    plain: Logits
     fast: nn.Module
     shape: tuple[int, ...]
     scale: float = 1.0
     tolerance: float = _LEAST_TOLERANCE
     batch_size: int = 256
-    linear: bool = False
+    block: int = 1
+    """The model gets whole blocks of this many rows, as matrix libraries round a ragged batch differently."""
+    gains: list[Tensor] = field(default_factory=list)
+    """For `Smoothing`."""
     error: float = 0.0
-    gradient_free: bool = False
+    sound_gradient: bool = True
+    """Whether the fast copy's gradient agrees with finite differences."""
     passes: int = 0
     queries: int = 0
 
     @classmethod
     def prepare(
-        cls, plain: Logits, probe: Tensor, noise: float, batch_size: int | None, precision: str, compiled: bool
-    ) -> "Classifier":
-        """`noise` is how far the logits of one input were seen to vary between evaluations."""
+        cls, plain: Logits, probe: Tensor, box: list[Tensor], noise: float, batch_size: int | None, precision: str,
+        compiled: bool,
+    ) -> "Classifier":  # fmt: skip
+        """`noise` is how far the best logits of one input were seen to vary between evaluations."""
         with torch.no_grad():
-            magnitude = float(plain(probe).abs().amax(dim=1).mean()) or 1.0
-        scale = 2.0 ** round(math.log2(magnitude))  # Dividing by a power of two rounds nothing.
+            logits = plain(probe)
+        best = logits.topk(2).values
+        lead = float(-best.diff().mean()) or float(best.abs().max()) or 1.0
+        scale = 2.0 ** round(math.log2(lead))  # Dividing by a power of two rounds nothing.
+        random = isinstance(plain, MeanLogits)  # No two of its evaluations agree, so no comparison says anything.
+        steering, sound = (plain, True) if random else choose_gradient(plain, probe[:2], box)
         # A forward that cuts its graph saves nothing, so its size is guessed from its input's.
-        sample_bytes = _activation_bytes(plain, probe[:2]) // len(probe[:2]) or _UNSEEN_BYTES_A_VALUE * probe[0].numel()
-        heavy = sample_bytes >= _HEAVY_ACTIVATION_BYTES and has_fast_bfloat16(probe.device)
+        saved = _activation_bytes(steering, probe[:2]) // len(probe[:2]) or _UNSEEN_BYTES_A_VALUE * probe[0].numel()
+        sample_bytes = saved + _BYTES_A_VALUE * (probe[0].numel() + logits.shape[1])
+        heavy = saved >= _HEAVY_ACTIVATION_BYTES and has_fast_bfloat16(probe.device)
         bfloat16 = precision == "bfloat16" or (precision == "auto" and heavy)
-        expected = logits_and_gradient(plain, probe[:2])
-        fast: nn.Module
-        fast, error = accelerate(plain, probe[:2], expected, speedups(probe.device, bfloat16, compiled))
-        # The deciding model changes only in how its tensors lie in memory, and the margin covers what that moves.
-        plain, moved = accelerate(plain, probe[:2], expected, [channels_last])
-        if probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES:
-            fast = Padded(fast)
+        expected = logits_and_gradient(steering, probe[:2])
+        wanted = speedups(probe.device, bfloat16, compiled, steering.uncut)
+        fast, error = (
+            (plain, 0.0) if random else accelerate(unscripted(steering, probe[:2]), probe[:2], expected, wanted)
+        )
+        # The deciding model changes only in how its tensors lie in memory, and the tolerance covers what that moves.
+        plain, moved = (
+            (plain, 0.0) if random or steering.uncut else accelerate(plain, probe[:2], expected, [channels_last])
+        )
+        block = 8 if probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES else 1
         if not batch_size:
             free = free_bytes(probe.device)
             # A CPU is fastest while a batch stays in its cache; a GPU, when it is full.
             room, most = (_CPU_BATCH_BYTES, 512) if free is None else (free // 4, 16384)
-            batch_size = min(most, max(8, room // max(sample_bytes, 1) // 8 * 8))
+            batch_size = min(most, max(8, room // sample_bytes // 8 * 8))
+        # Smoothing takes one call of the network for one batch.
+        if fixed := next((layer.size for layer in fast.modules() if isinstance(layer, InBatchesOf)), None):
+            batch_size = block = fixed
         log.debug("batch size %d", batch_size)
-        tolerance = max(_LEAST_TOLERANCE * magnitude, 4 * max(noise, moved)) / scale
-        gradient = expected[1].nan_to_num(0, 0, 0)
-        linear = bool((gradient[0] - gradient[1]).abs().max() < 1e-4 * gradient.abs().max())
+        tolerance = _LEAST_TOLERANCE + 4 * max(noise, moved) / scale
+        gains = activation_gains(fast, probe[:fixed], box)
         return cls(
-            plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, linear, error / scale, not gradient.any()
+            plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, block, gains, error / scale, sound
         )
 
-    def logits(self, inputs: Tensor, exact: bool = True) -> Tensor:
-        """[B, n] to [B, K]. With `exact`, this is the deciding evaluation, by the plain model in float32."""
-        model = self.plain if exact else self.fast
+    def judge(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The deciding evaluation of [B, n]: logits [B, K], the forward's own class [B], and the lead needed [B, 1]."""
+
+        def one_query(batch: Tensor, rows: slice) -> tuple[Tensor, Tensor, Tensor]:
+            logits, classes, spacing = self.plain.judge(filled(batch, self.block))
+            logits = logits[: len(batch)] / self.scale
+            return logits, classes[: len(batch)], self.tolerance + spacing * logits.amax(dim=1, keepdim=True).abs()
+
         self.queries += len(inputs)
         with torch.no_grad():
-            return self._in_batches(inputs, lambda batch, rows: (model(batch) / self.scale,))[0]
+            logits, classes, needed = self._in_batches(inputs, one_query)
+        return logits, classes, needed
 
-    def gradient(self, inputs: Tensor, loss: Loss, exact: bool = False) -> tuple[Tensor, Tensor]:
-        """Logits [B, K] and the loss's gradient [B, n], by the fast stand-in unless `exact`."""
+    def logits(self, inputs: Tensor) -> Tensor:
+        """The fast copy's, [B, n] to [B, K]."""
+        self.queries += len(inputs)
+        with torch.no_grad():
+            return self._in_batches(inputs, lambda batch, rows: (self._forward(self.fast, batch),))[0]
+
+    def gradient(
+        self, inputs: Tensor, loss: Loss, exact: bool = False, width: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Logits [B, K] and the loss's gradient [B, n], by the fast copy unless `exact`. `width` [B, 1] smooths it."""
 
         def one_pass(batch: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
             batch = batch.detach().requires_grad_()
-            with torch.enable_grad():
-                logits = (self.plain if exact else self.fast)(batch) / self.scale
-                return logits.detach(), input_gradient(loss(logits, rows), batch).flatten(1)
+            smoothing = nullcontext() if width is None else Smoothing(self.gains, filled(width[rows, 0], self.block))
+            with torch.enable_grad(), smoothing:
+                logits = self._forward(self.plain if exact else self.fast, batch)
+            return logits.detach(), input_gradient(logits, loss(logits.detach(), rows), batch).flatten(1)
 
         self.passes += len(inputs)
         logits, gradient = self._in_batches(inputs, one_pass)
         return logits, gradient
 
+    def _forward(self, model: nn.Module, batch: Tensor) -> Tensor:
+        return model(filled(batch, self.block))[: len(batch)] / self.scale
+
     def time_a_pass(self, sample: Tensor) -> float:
         """Seconds, roughly, in a half-full batch."""
         batch = sample.repeat_interleave(self.batch_size // 2 + 1, dim=0)
-        start = time.monotonic()
-        self.gradient(batch, lambda logits, rows: logits.sum())[1].cpu()
+        for part in (batch[:1], batch):  # The first call also sets the model up.
+            start = time.monotonic()
+            self.gradient(part, lambda logits, rows: torch.ones_like(logits))[1].cpu()
         return (time.monotonic() - start) / len(batch)
 
     def _in_batches(self, inputs: Tensor, evaluate: Callable[[Tensor, slice], tuple[Tensor, ...]]) -> list[Tensor]:

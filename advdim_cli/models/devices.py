@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from typing import Any
 
 import torch
 
@@ -63,5 +64,9 @@ def use_true_float32(network: torch.nn.Module) -> None:
     """TF32 keeps 10 bits, which can swamp a small perturbation."""
     torch.backends.cudnn.allow_tf32 = False
     torch.set_float32_matmul_precision("highest")
+    # The newer switches override those two where the user's code has set them.
+    backends: Any = torch.backends
+    for each in (backends, backends.cuda.matmul, backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn):
+        each.fp32_precision = "ieee"
     # cuDNN refuses the backward pass of a recurrent layer in eval mode; torch's own kernels do not.
     torch.backends.cudnn.enabled = not any(isinstance(layer, torch.nn.RNNBase) for layer in network.modules())

@@ -1,8 +1,10 @@
 """What -m can name."""
 
+import ast
 import importlib
 import importlib.util
 import sys
+import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -17,18 +19,23 @@ from advdim_cli.data.dataset import Preprocessing
 from advdim_cli.errors import InputError, blame
 from advdim_cli.models.architectures import ARCHITECTURES, Shape, build
 from advdim_cli.models.checkpoints import load_weights, read_checkpoint, read_weights
-from advdim_cli.models.wrappers import Function, Normalised
+from advdim_cli.models.libraries import from_timm, from_torchvision
+from advdim_cli.models.wrappers import Function, InBatchesOf, Normalised
 from advdim_cli.recipes.grids import parse_numbers
+from advdim_cli.store.fingerprint import digest
 from advdim_cli.store.reading import read
 from advdim_cli.store.records import Model
 
 Weights = dict[str, Tensor] | None
+_EXPORTED_BATCH = 32
+"""For a program that was exported with a limit on its batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     model: str
     weights: str | None = None
+    weights_key: str | None = None
     mean: str | None = None
     std: str | None = None
     trust_pickle: bool = False
@@ -38,30 +45,36 @@ class ModelOptions:
 class LoadedModel:
     network: nn.Module
     mean: tuple[float, ...] | None = None
+    """The model's own, which shows the units that it takes; None where the user gave one."""
     std: tuple[float, ...] | None = None
     input_shape: Shape | None = None
     class_names: tuple[str, ...] = ()
     preprocessing: Preprocessing | None = None
     trained_on: str = ""
     noise: float | None = None
+    source: str = ""
+    """A hash of the user's code."""
 
 
 def load_model(options: ModelOptions, data_shape: Callable[[bool], Shape]) -> LoadedModel:
-    """A frozen float32 network in eval mode, normalisation included.
+    """A frozen network in eval mode, normalisation included.
 
     A built-in architecture is sized by `data_shape`, which is told whether the network takes pictures.
     """
     spec = options.model
-    weights = read_weights(options.weights, options.trust_pickle) if options.weights else None
+    weights = read_weights(options.weights, options.trust_pickle, options.weights_key) if options.weights else None
     source, colon, name = spec.rpartition(":")
+    published, modules_before = None, set(sys.modules)
     if spec in ARCHITECTURES:
         loaded = _built_in(spec, weights, data_shape)
     elif spec == "-" or Path(spec).exists():
         loaded = _from_file(options)
-    elif colon and spec.startswith("timm:"):
-        loaded = _from_timm(spec.removeprefix("timm:"), weights)
-    elif source == "torchvision":
-        loaded = _from_torchvision(name, weights)
+    elif (colon and spec.startswith("timm:")) or source == "torchvision":
+        library = from_torchvision if source == "torchvision" else from_timm
+        published = library(spec.partition(":")[2], pretrained=weights is None)
+        loaded = LoadedModel(
+            published.network, published.mean, published.std, None, published.class_names, published.preprocessing
+        )
     elif colon:
         loaded = LoadedModel(_from_code(source, name))
     else:
@@ -69,8 +82,10 @@ def load_model(options: ModelOptions, data_shape: Callable[[bool], Shape]) -> Lo
             f"-m {spec}: no such file; give a model file, file.py:callable, package.module:callable, "
             f"torchvision:NAME, timm:NAME, or one of {', '.join(ARCHITECTURES)} with --weights"
         )
-    if weights is not None:
-        load_weights(loaded.network, weights, str(options.weights))
+    if weights and load_weights(loaded.network, weights, str(options.weights), published.classes if published else 0):
+        loaded = replace(loaded, class_names=())  # They belong to the head that was replaced.
+    imported = (sys.modules.keys() - modules_before) | {source, _module_name(Path(source))}
+    loaded = replace(loaded, source=_source_hash(loaded.network, imported))
 
     network = loaded.network
     mean = parse_numbers(options.mean, "--mean") if options.mean else loaded.mean
@@ -81,7 +96,8 @@ def load_model(options: ModelOptions, data_shape: Callable[[bool], Shape]) -> Lo
         network = Normalised(network, mean or [0], std or [1])
     for parameter in network.parameters():
         parameter.requires_grad_(False)
-    return replace(loaded, network=network.float().cpu().eval())
+    own = not (options.mean or options.std)
+    return replace(loaded, network=network.cpu().eval(), mean=loaded.mean if own else None)
 
 
 def _classes(weights: dict[str, Tensor], head: str) -> int | None:
@@ -108,7 +124,11 @@ def _from_file(options: ModelOptions) -> LoadedModel:
     if isinstance(held, torch.export.ExportedProgram):
         inputs = {node.name: node for node in held.graph.nodes}
         batch_size = inputs[str(held.graph_signature.user_inputs[0])].meta["val"].shape[0]
-        return LoadedModel(Function(held.module(), batch_size if isinstance(batch_size, int) else None))
+        if not isinstance(batch_size, int):
+            most = held.range_constraints[batch_size.node.expr].upper
+            batch_size = min(int(most), _EXPORTED_BATCH) if most.is_Integer else None
+        network = Function(held.module())
+        return LoadedModel(InBatchesOf(network, batch_size) if batch_size else network)
     if not isinstance(held, nn.Module):
         raise InputError(f"{path} holds weights but no network; give -m file.py:callable --weights {path}")
     return LoadedModel(held)
@@ -145,46 +165,31 @@ def _import_module(name: str) -> Any:
     return importlib.import_module(name)
 
 
+def _module_name(path: Path) -> str:
+    return f"advdim_user_{path.stem}"
+
+
 def _import_file(path: Path) -> Any:
     sys.path.insert(0, str(path.resolve().parent))
-    spec = importlib.util.spec_from_file_location(f"advdim_user_{path.stem}", path)
+    spec = importlib.util.spec_from_file_location(_module_name(path), path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def _from_torchvision(name: str, weights: Weights) -> LoadedModel:
-    """NAME or NAME.WEIGHTS, such as resnet50.IMAGENET1K_V1."""
-    from torchvision import models
+def _source_hash(network: nn.Module, imported: set[str]) -> str:
+    """Of the user's Python files behind a network, without comments. They decide what no probe can show of it.
 
-    architecture, _, tag = name.partition(".")
-    with blame(f"cannot load torchvision:{name}"):
-        published = models.get_model_weights(architecture)[tag or "DEFAULT"]
-        transform, names = published.transforms(), tuple(published.meta["categories"])
-        if weights is None:
-            network = models.get_model(architecture, weights=published)
-        else:
-            heads = [value for key, value in weights.items() if key.endswith("weight")]
-            network = models.get_model(architecture, num_classes=len(heads[-1]))
-    side = transform.crop_size[0]
-    preprocessing = Preprocessing(transform.resize_size[0], (side, side), transform.interpolation.value)
-    return LoadedModel(network, tuple(transform.mean), tuple(transform.std), None, names, preprocessing)
-
-
-def _from_timm(name: str, weights: Weights) -> LoadedModel:
-    if not importlib.util.find_spec("timm"):
-        raise InputError("timm models need the timm package; run 'pip install timm'")
-    import timm
-
-    with blame(f"cannot load timm:{name}"):
-        network = timm.create_model(name, pretrained=weights is None)
-        if weights and (classes := _classes(weights, f"{network.pretrained_cfg['classifier']}.weight")):
-            network.reset_classifier(classes)
-        config = timm.data.resolve_model_data_config(network)
-        names = network.pretrained_cfg.get("label_names") or ()
-        if not names and network.num_classes == 1000:
-            names = [text.split(",")[0] for text in timm.data.ImageNetInfo().label_descriptions()]
-    crop = tuple(config["input_size"][1:])
-    preprocessing = Preprocessing(int(min(crop) / config["crop_pct"]), crop, config["interpolation"])
-    return LoadedModel(network, tuple(config["mean"]), tuple(config["std"]), None, tuple(names), preprocessing)
+    Those are the files that define its layers, and any others among the `imported` modules that were not installed.
+    """
+    library = Path(sysconfig.get_path("stdlib"))
+    defining = {type(layer).__module__ for layer in network.modules()}
+    sources = []
+    for name in defining | imported:
+        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        installed = file.is_relative_to(library) or {"site-packages", "dist-packages"} & set(file.parts)
+        known = name.partition(".")[0] in ("torch", "torchvision", "timm", "advdim_cli")
+        if file.suffix == ".py" and file.is_file() and not known and (name in defining or not installed):
+            sources.append(ast.dump(ast.parse(file.read_bytes())))
+    return digest(sorted(sources))

@@ -1,4 +1,4 @@
-"""Faster stand-ins for a network. They only steer the search: the plain network decides every result."""
+"""Fast copies of a network. They only steer the search: the plain network decides every result."""
 
 import copy
 from collections.abc import Callable
@@ -9,11 +9,14 @@ from torch import Tensor, nn
 
 from advdim_cli.errors import describe
 from advdim_cli.models import packed, stem
-from advdim_cli.models.wrappers import Logits, Normalised, Padded
+from advdim_cli.models.scores import Logits
+from advdim_cli.models.wrappers import InBatchesOf, Normalised, Padded, filled
 from advdim_cli.reporting import log
 
 _LEAST_GRADIENT_AGREEMENT = 0.7
 """A cosine. bfloat16 gives about 0.9 on a ResNet50, whose gradient one adversarial step turns much further."""
+_CONTENDERS = 10
+_TRACED_BATCH = 16
 
 Speedup = Callable[[Logits], None]
 
@@ -90,28 +93,43 @@ def _compile(model: Logits) -> None:
     model.network.compile(dynamic=True)
 
 
-def logits_and_gradient(model: nn.Module, probe: Tensor) -> tuple[Tensor, Tensor]:
-    """Logits, and the flat gradient of a fixed combination of them that ignores any common shift."""
+def unscripted(model: Logits, probe: Tensor) -> Logits:
+    """A TorchScript program as a graph of Python calls, since its activations cannot be smoothed otherwise."""
+    if not any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
+        return model
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def _traced(copied: Logits) -> None:
+        graph = make_fx(copied.network)(filled(probe, _TRACED_BATCH))
+        copied.network = InBatchesOf(graph, _TRACED_BATCH)
+
+    return accelerate(model, probe, logits_and_gradient(model, probe), [_traced])[0]
+
+
+def logits_and_gradient(model: nn.Module, probe: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Logits, and the flat gradient of a combination of them: by default a fixed one that ignores any common shift."""
     probe = probe.detach().requires_grad_()
     with torch.enable_grad():
         logits = model(probe)
-        return logits.detach(), input_gradient((logits[:, 0] - logits[:, 1:].mean(dim=1)).sum(), probe).flatten(1)
+    if weights is None:
+        weights = torch.full_like(logits, -1 / (logits.shape[1] - 1)).index_fill(1, logits.new_zeros(1).long(), 1)
+    return logits.detach(), input_gradient(logits, weights, probe).flatten(1)
 
 
-def input_gradient(loss: Tensor, inputs: Tensor) -> Tensor:
-    """Zero where the model has cut the graph."""
-    if not loss.requires_grad:
+def input_gradient(logits: Tensor, weights: Tensor, inputs: Tensor) -> Tensor:
+    """Zero where the model has cut the graph. The weights are never multiplied by the logits, which may be −∞."""
+    if not logits.requires_grad:
         return torch.zeros_like(inputs)
-    return torch.autograd.grad(loss, inputs, materialize_grads=True)[0]
+    return torch.autograd.grad(logits, inputs, weights, materialize_grads=True)[0]
 
 
-def speedups(device: torch.device, bfloat16: bool, compiled: bool) -> list[Speedup]:
+def speedups(device: torch.device, bfloat16: bool, compiled: bool, uncut: bool) -> list[Speedup]:
     wanted: list[Speedup] = [_pool_before_relu, _fold_batch_norm, channels_last]
     if bfloat16:
         wanted.append(_bfloat16)
     if compiled:
         return [*wanted, _compile]
-    return [*wanted, _blocked_stem, _packed_weights] if device.type == "cpu" else wanted
+    return [*wanted, _blocked_stem, _packed_weights] if device.type == "cpu" and not uncut else wanted
 
 
 def accelerate(
@@ -122,7 +140,10 @@ def accelerate(
     `expected` is the plain model's `logits_and_gradient`. Also returns how far the logits moved.
     """
     logits, gradient = expected
-    tolerance = (0.03 if _bfloat16 in wanted else 1e-4) * (logits - logits.mean(dim=1, keepdim=True)).abs().max()
+    # Classes that are masked with a huge negative logit must not widen the tolerance.
+    top, contenders = logits.topk(min(_CONTENDERS, logits.shape[1]))
+    spread = (top[:, :1] - top).clamp(max=_CONTENDERS * (top[:, :1] - top[:, 1:2]).max()).max()
+    tolerance = (0.05 if _bfloat16 in wanted else 1e-4) * spread
 
     def attempt(steps: list[Speedup]) -> tuple[Logits, float] | None:
         names = ", ".join(step.__name__.strip("_") for step in steps)
@@ -135,8 +156,9 @@ def accelerate(
             log.debug("speed-ups (%s) failed: %s", names, describe(error))
             return None
         first, second = (each.double().flatten() for each in (gradient, new_gradient))
+        first, second = first.nan_to_num(0), second.nan_to_num(0)
         parallel = first @ second >= _LEAST_GRADIENT_AGREEMENT * first.norm() * second.norm()
-        error_size = float((new_logits - logits).abs().max())
+        error_size = float((new_logits.gather(1, contenders) - top).nan_to_num(0).abs().max())
         if parallel and bool(first.any()) == bool(second.any()) and error_size <= tolerance:
             log.debug("speed-ups in use: %s", names)
             return model, error_size

@@ -37,10 +37,16 @@ def read_mask(path: str, shape: tuple[int, ...]) -> np.ndarray:
 def _read_mask_image(path: str) -> np.ndarray:
     from PIL import Image, ImageOps
 
-    with blame(f"cannot read {path} as a .npy array or an image"), Image.open(path) as image:
-        pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    with blame(f"cannot read {path} as a .npy array or an image"), Image.open(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+        deep = image.mode[0] in "IF"  # convert() would clip these at 255.
+        pixels = np.asarray(image if deep else image.convert("RGBA"))
     # Painted masks have soft edges and compression noise, so they are cut at half of their brightest value.
+    if deep:
+        return pixels > pixels.max() / 2
     brightness = pixels[..., :3].max(axis=-1) * (pixels[..., 3] / 255)
+    if brightness.max() < 128 and not pixels[..., 3].all():  # Dark ink on a transparent ground.
+        brightness = pixels[..., 3]
     return brightness > brightness.max() / 2
 
 
@@ -64,12 +70,18 @@ def _spread_over(mask: np.ndarray, shape: tuple[int, ...], path: str) -> np.ndar
     raise InputError(f"{path} has the shape {format_shape(mask.shape)}, which is no mask of {format_shape(shape)}")
 
 
-def channel_mask(listed: str, shape: tuple[int, ...]) -> np.ndarray:
-    """The mask [1, n] of some indices and ranges along the first axis."""
+def channel_mask(listed: str, shape: tuple[int, ...], axis: str | None) -> np.ndarray:
+    """The mask [1, n] of some indices and ranges along the first or the last axis."""
+    ranges = [parse_range(part, shape[-1 if axis == "last" else 0], "--channels") for part in listed.split(",")]
+    fits_last = max(each.stop for each in ranges) <= shape[-1]
+    if not axis and fits_last and len(shape) > 1 and 1 < shape[-1] < shape[0] and (len(shape) == 2 or shape[-1] <= 4):
+        raise InputError(
+            f"the channels of {format_shape(shape)} may be its last axis; give --channel-axis first or last"
+        )
     mask = np.zeros(shape, np.uint8)
-    for part in listed.split(","):
-        chosen = parse_range(part, shape[0], "--channels")
-        mask[chosen.start : chosen.stop] = 1
+    channels = np.moveaxis(mask, -1 if axis == "last" else 0, 0)
+    for chosen in ranges:
+        channels[chosen.start : chosen.stop] = 1
     return mask.reshape(1, -1)
 
 

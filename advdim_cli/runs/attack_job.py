@@ -1,11 +1,11 @@
 """The job of `advdim attack`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from advdim_cli.analysis.findings import all_findings
+from advdim_cli.analysis.findings import UNSOUND_GRADIENT, with_doubts
 from advdim_cli.attacks.methods import METHODS
 from advdim_cli.attacks.outcome import Task
 from advdim_cli.attacks.sensitivity import rungs
@@ -17,7 +17,7 @@ from advdim_cli.runs.attacker import Attacker
 from advdim_cli.runs.batches import Batcher, Setting
 from advdim_cli.runs.plan import Plan, SweepOptions
 from advdim_cli.runs.subject import Subject
-from advdim_cli.runs.targets import read_targets
+from advdim_cli.runs.targets import parse_class, read_targets
 from advdim_cli.store.fingerprint import digest
 from advdim_cli.store.reading import read
 from advdim_cli.store.records import Attack, Stepsizes
@@ -31,6 +31,7 @@ class AttackOptions(SweepOptions):
     stepsizes: str | None = None
     queries: int | None = None
     target: str | None = None
+    reject: str | None = None
     save_examples: bool = False
     precision: str = "auto"
     compile: bool = False
@@ -79,17 +80,33 @@ class AttackPlan(Plan):
             for dims in recipe.chains()
         ]  # fmt: skip
         self._targets = read_targets(options.target, subject, options.seed) if options.target else None
-        deciding = {"steps": self._steps, "queries": options.queries, "precision": options.precision}
+        self._reject = _rejection(options.reject, subject, self._targets) if options.reject else None
+        deciding = {
+            "steps": self._steps,
+            "queries": options.queries,
+            "precision": options.precision,
+            "reject": self._reject,
+        }
         return deciding, {"grid": digest(budgets, *map(vars, self._tasks)), "target": digest(self._targets)}
 
     def prepare(self, setting: Setting) -> tuple[Batcher, dict[str, str]]:
-        attacker = Attacker(setting, self._method, self._tasks, self._targets, self.options.save_examples)
-        if self._method.black_box or setting.classifier.gradient_free:
-            return attacker, {}
-        return attacker, checks.check_unlimited_budget(setting.subject, setting.classifier, setting.box)
+        attacker = Attacker(setting, self._method, self._tasks, self._targets, self._reject, self.options.save_examples)
+        findings = checks.check_unlabelled_output(setting.subject) if self._reject is None else {}
+        if self._method.black_box:
+            return attacker, findings
+        if not setting.classifier.sound_gradient:
+            return attacker, findings | {"masked-gradients": UNSOUND_GRADIENT}
+        return attacker, findings | checks.check_unlimited_budget(setting.subject, setting.classifier, setting.box)
 
     def record(self, fields: dict[str, Any]) -> Attack:
         fields |= {name: int(fields[name].sum()) for name in ("passes", "queries")}
         fields["rung"] = rungs(int(fields["dim"][-1])) if "elasticity" in fields else None
-        record = Attack(**fields, target=None if self._targets is None else self._targets[fields["sample"]])
-        return replace(record, findings=all_findings(record))
+        fields["reject"] = -1 if self._reject is None else self._reject
+        return with_doubts(Attack(**fields, target=None if self._targets is None else self._targets[fields["sample"]]))
+
+
+def _rejection(text: str, subject: Subject, targets: np.ndarray | None) -> int:
+    reject = parse_class(text, subject.loaded.class_names, subject.classes, "--reject")
+    if subject.classes < 3 or reject in subject.inputs.labels or (targets is not None and reject in targets):
+        raise InputError(f"--reject {text} must be an output beside two or more classes, and no label or target")
+    return reject

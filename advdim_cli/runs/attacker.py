@@ -17,9 +17,9 @@ from advdim_cli.store.parts import Part
 from advdim_cli.store.records import Status
 
 MAX_EXAMPLE_VALUES = 2**29
-_VECTORS_A_SAMPLE = 64
-_CPU_SECONDS_A_VALUE = 1e-7
-_QUERIES_A_PASS = 3
+_VECTORS_A_SAMPLE = 80
+_CPU_SECONDS_A_VALUE = 1e-8
+_QUERIES_A_PASS, _RUNS_OF_A_COLD_START = 3, 8
 
 
 class Attacker(Batcher):
@@ -28,8 +28,10 @@ class Attacker(Batcher):
     title = "attacking"
 
     def __init__(
-        self, setting: Setting, method: Method, tasks: list[Task], targets: np.ndarray | None, save_examples: bool
-    ) -> None:
+        self, setting: Setting, method: Method, tasks: list[Task], targets: np.ndarray | None, reject: int | None,
+        save_examples: bool,
+    ) -> None:  # fmt: skip
+        self.reject = reject
         self.setting, self.method, self.tasks, self.targets = setting, method, tasks, targets
         recipe, budgets = setting.recipe, tasks[0].budgets
         self._saved = ("examples", "perturbations")[: save_examples * (1 + recipe.family.dense)]
@@ -44,13 +46,14 @@ class Attacker(Batcher):
             )
 
     def state_bytes(self) -> int:
-        vectors = _VECTORS_A_SAMPLE * (1 + self.tasks[0].thorough)
-        return 4 * self.setting.recipe.site.ambient_dim * vectors + 8 * self._cells
+        vectors = _VECTORS_A_SAMPLE * (1 + self.tasks[0].thorough / 2)
+        return int(4 * self.setting.recipe.site.ambient_dim * vectors) + 8 * self._cells
 
     def guess_seconds(self) -> float:
         task, setting = self.tasks[0], self.setting
-        passes = self._cells * (task.steps or 16) * (10 if task.thorough else 1) + 64 * len(self.tasks)
-        if task.thorough or self.method.black_box or setting.classifier.gradient_free:
+        runs = len(setting.recipe.dims) if self.method.falls_back else self._cells
+        passes = (runs + _RUNS_OF_A_COLD_START * len(self.tasks)) * (task.steps or 12) * (10 if task.thorough else 1)
+        if task.thorough or self.method.black_box or not setting.classifier.sound_gradient:
             passes += task.queries * len(self.tasks) // _QUERIES_A_PASS
         geometry = _CPU_SECONDS_A_VALUE * setting.recipe.site.ambient_dim * (setting.device.type == "cpu")
         if setting.recipe.family.dense:
@@ -62,7 +65,7 @@ class Attacker(Batcher):
         classifier.passes = classifier.queries = 0
         clean, label = setting.read(samples)
         target = None if self.targets is None else torch.from_numpy(self.targets[samples]).to(setting.device)
-        objective = Objective(classifier, clean, label, samples.tolist(), setting.seed, target)
+        objective = Objective(classifier, clean, label, samples.tolist(), setting.seed, target, self.reject)
         chains = []
         for task in self.tasks:
             region = draw_region(setting.norm, setting.recipe, samples, int(task.dims[-1]), clean, setting.box)

@@ -15,9 +15,10 @@ from advdim_cli.recipes.subspaces import Recipe
 from advdim_cli.runs.subject import Subject
 from advdim_cli.store.parts import Part
 
-SECONDS_A_BATCH = 17
-"""Progress is saved after each batch, so this leaves a wide margin within 30 s of lost work."""
-_HOST_BYTES, _HOST_BYTES_WITH_EXAMPLES = 2**27, 3 * 2**23
+SECONDS_A_BATCH = 22
+"""Progress is saved after each batch, so this stays within 30 s of lost work."""
+_HOST_BYTES, _HOST_BYTES_WITH_EXAMPLES = 2**28, 3 * 2**23
+_SMALL_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class Pacer:
 
     def __init__(self, guess_seconds: float, largest: int) -> None:
         self._seconds, self._samples, self._largest = guess_seconds, 1.0, largest
+        # A batch of a long sweep has a large cost of its own, which smaller batches would only pay more often.
+        self._smallest = max(1, min(largest, _SMALL_BATCH, int(SECONDS_A_BATCH / guess_seconds)))
 
     def record(self, searched: float, seconds: float) -> None:
         """Count only the samples that needed a search. Older batches weigh less."""
@@ -103,5 +106,5 @@ class Pacer:
 
     def next_size(self, left: int) -> int:
         """Evened out over what is left, so that the last batch is not a small, slow one."""
-        size = int(np.clip(SECONDS_A_BATCH * self._samples / self._seconds, 1, self._largest))
+        size = int(np.clip(SECONDS_A_BATCH * self._samples / self._seconds, self._smallest, self._largest))
         return math.ceil(left / math.ceil(left / size))

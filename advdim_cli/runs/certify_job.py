@@ -7,6 +7,7 @@ from typing import Any
 from advdim_cli.certificates.smoothing import Smoothing
 from advdim_cli.certificates.tracing import trace
 from advdim_cli.errors import InputError
+from advdim_cli.models.scores import MeanLogits
 from advdim_cli.recipes.grids import parse_positive
 from advdim_cli.recipes.subspaces import Recipe
 from advdim_cli.runs.batches import Batcher, Setting
@@ -50,15 +51,19 @@ class CertifyPlan(Plan):
             raise InputError("without finite --bounds one coordinate can move any distance, so --norm 0 proves nothing")
         if self.method != "smoothing":
             return {}, {"grid": digest(self.budgets)}
-        if not (sigma := self._sigma or subject.training_noise):
+        if not (sigma := self._sigma or subject.loaded.noise):
             raise InputError("smoothing needs --sigma, or a model file from 'advdim train --noise'")
+        if isinstance(subject.model, MeanLogits):
+            subject.model.draws = 1  # A random model's own noise is smoothed over like the added one.
         self._smoothing = Smoothing(sigma, self.options.draws or _DRAWS, self._alpha)
         return vars(self._smoothing), {}
 
     def prepare(self, setting: Setting) -> tuple[Batcher, dict[str, str]]:
         if self._smoothing:
             return Smoother(setting, self._smoothing), {}
-        layers = trace(setting.subject.model, setting.subject.probe.to(setting.device))
+        if setting.subject.fit.random:
+            raise InputError("the model is random even in eval mode, so no bound holds; --method smoothing takes it")
+        layers = trace(setting.subject.model, setting.subject.probe.to(setting.device), setting.box)
         return Bounder(setting, layers, self.budgets, _WORK[self.options.effort] * (self.method == "crown")), {}
 
     def record(self, fields: dict[str, Any]) -> Certificate:

@@ -1,25 +1,31 @@
 """Checks on a model before it is attacked. The worst outcome is a broken attack that looks like robustness."""
 
 import math
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from advdim_cli.analysis.findings import unlimited_budget_finding
-from advdim_cli.attacks.climb import attempts, climb
-from advdim_cli.attacks.objective import Objective, where
-from advdim_cli.errors import InputError, RunError, blame
+from advdim_cli.attacks.objective import Objective
+from advdim_cli.attacks.search import survivors
+from advdim_cli.attacks.settings import STANDARD
+from advdim_cli.errors import RunError, blame
 from advdim_cli.geometry.build import whole_space
-from advdim_cli.geometry.norms import EUCLIDEAN
+from advdim_cli.geometry.norms import make_norm
 from advdim_cli.models.classifier import Classifier
+from advdim_cli.models.scores import MeanLogits
 from advdim_cli.models.speedups import logits_and_gradient
+from advdim_cli.recipes.grids import MAX_BUDGET
 from advdim_cli.recipes.streams import Purpose, Stream
 from advdim_cli.runs.subject import Subject
 
 _ACCURACY_PROBES = (8, 32, 128, 512)
 _FEWEST_TO_JUDGE = 10
-_FLOAT_NOISE = 1e-3
+_SCALE_PROBES, _MOST_SCALE_RATIO = (32, 8), 2.5
 
 
 def signature(subject: Subject) -> list[float]:
@@ -37,26 +43,26 @@ def signature(subject: Subject) -> list[float]:
     moved = (probe + (probe.std(correction=0) or 1) * noise).clamp(low, high)
     with blame("the model fails on its probe batch"):
         logits, gradient = logits_and_gradient(subject.model, moved)
-    mixed = logits.double().numpy() @ stream.normal(logits.shape[1] * 4).reshape(-1, 4)
+    mixed = logits.nan_to_num(0, 0, 0).double().numpy() @ stream.normal(logits.shape[1] * 4).reshape(-1, 4)
     alive = (gradient.abs().sum(dim=1) > 0).numpy() * np.abs(mixed).max()
     return np.nan_to_num(np.concatenate([mixed.reshape(-1), alive])).tolist()
 
 
-def measure_noise(model: torch.nn.Module, probe: Tensor) -> tuple[float, dict[str, str]]:
-    """How far one input's logits vary between evaluations, and a finding if that is more than rounding."""
-    with torch.no_grad(), blame("the model fails on a batch of one"):
-        together, alone, again = model(probe), model(probe[:1]), model(probe[:1])
-    if not together.isfinite().all():
-        raise InputError("the model's output on clean data is NaN or infinite; check its weights, --mean and --std")
-    noise = float((together[:1] - alone).abs().max())
-    limit = _FLOAT_NOISE * float(together.abs().max())
-    if noise <= limit:
-        return noise, {}
-    if (again - alone).abs().max() > limit:
-        return noise, {
-            "random": "the model is random even in eval mode, so success is too low and examples may not repeat"
+def measure_noise(subject: Subject, probe: Tensor) -> tuple[float, dict[str, str]]:
+    """How far the best logits of one input vary with its batch, and what there is to say about such variation."""
+    if subject.fit.random:
+        return 0, {
+            "random": "the model is random even in eval mode, so it is attacked through the mean of "
+            f"{MeanLogits.draws} draws; with --eps, pgd's success is the expected error, and otherwise an example "
+            "fools about half the draws"
         }
-    return noise, {"batch-dependent": "the model's output depends on the rest of the batch, so examples may not repeat"}
+    with torch.no_grad():
+        best, places = subject.model(probe).topk(2)
+        alone = torch.cat([subject.model(row) for row in probe.split(1)])
+    text = "the model's output depends on the rest of the batch, so each sample was evaluated alone"
+    return float((alone.gather(1, places) - best).abs().max()), {
+        "batch-dependent": text
+    } if subject.fit.batch_dependent else {}
 
 
 def check_accuracy(subject: Subject, classifier: Classifier, device: torch.device, go_on: bool) -> dict[str, str]:
@@ -65,8 +71,8 @@ def check_accuracy(subject: Subject, classifier: Classifier, device: torch.devic
     for count in _ACCURACY_PROBES:
         if len(indices := subject.shuffled[seen:count]):
             for part in np.array_split(indices, math.ceil(len(indices) / 32)):
-                logits = classifier.logits(torch.from_numpy(subject.inputs.read(part)).to(device))
-                correct += int((logits.argmax(dim=1).cpu().numpy() == subject.inputs.labels[part]).sum())
+                classes = classifier.judge(torch.from_numpy(subject.inputs.read(part)).to(device))[1]
+                correct += int((classes.cpu().numpy() == subject.inputs.labels[part]).sum())
             seen += len(indices)
         if _chance_of_at_least(correct, seen, chance) < 1e-4:
             return {}
@@ -88,14 +94,51 @@ def _chance_of_at_least(correct: int, seen: int, chance: float) -> float:
 def check_unlimited_budget(subject: Subject, classifier: Classifier, box: list[Tensor]) -> dict[str, str]:
     """With every dimension and the whole box, any classifier that is not constant can be fooled."""
     clean = subject.probe.flatten(1).to(box[0].device)
-    objective = Objective(classifier, clean, classifier.logits(clean).argmax(dim=1), range(len(clean)), seed=0)
-    region, radius = whole_space(EUCLIDEAN, clean, box).unlimited()
-    left = where(objective.open)
-    for rivals, randoms in ((1, 0), (3, 3)):
-        climbers = climb(objective, region, attempts(objective, region, left, radius, rivals, randoms), steps=20)
-        if not len(left := left[~torch.isin(left, climbers.sample[where(climbers.fooled)])]):
-            return {}
-    return {"unlimited-budget": unlimited_budget_finding(len(left), len(clean))}
+    objective = Objective(classifier, clean, classifier.judge(clean)[1], range(len(clean)), seed=0)
+    left = int(survivors(objective, whole_space(make_norm(math.inf), clean, box), MAX_BUDGET, STANDARD))
+    return {"unlimited-budget": unlimited_budget_finding(left, len(clean))} if left else {}
+
+
+def check_input_scale(subject: Subject, device: torch.device) -> dict[str, str]:
+    """The first batch norm remembers the mean and spread of what it was trained on."""
+    norms = [each for each in subject.model.modules() if isinstance(each, _BatchNorm) and each.running_var is not None]
+    count = _SCALE_PROBES[subject.probe[0].numel() > 2**13]
+    if not norms or len(subject.inputs) < count or subject.fit.random:
+        return {}
+    seen: list[tuple[Any, Tensor]] = []
+
+    def note(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+        if not seen or seen[0][0] is layer:
+            seen.append((layer, inputs[0].float().transpose(0, 1).flatten(1).clone()))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in norms:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
+        for part in torch.from_numpy(subject.inputs.read(subject.shuffled[:count])).split(8):
+            subject.model(part.to(device))
+    if not seen or (not seen[0][0].num_batches_tracked and (seen[0][0].running_var == 1).all()):
+        return {}
+    layer, values = seen[0][0], torch.cat([values for _, values in seen], dim=1)
+    alive = layer.running_var > layer.eps
+    ratio = float((values.var(dim=1) / layer.running_var)[alive].sqrt().nanmedian())
+    shift = float(((values.mean(dim=1) - layer.running_mean).abs() / layer.running_var.sqrt())[alive].nanmedian())
+    if not (ratio > _MOST_SCALE_RATIO or ratio < 1 / _MOST_SCALE_RATIO or shift > _MOST_SCALE_RATIO):
+        return {}
+    return {
+        "input-scale": f"the first batch norm sees {ratio:.2g} times the spread that it was trained on, with the mean "
+        f"{shift:.1f} deviations away, so this may not be the model as it is used; check --mean, --std and --bounds"
+    }
+
+
+def check_unlabelled_output(subject: Subject) -> dict[str, str]:
+    """A lone output that a large data set never has as its label may well mean "no answer"."""
+    absent = np.flatnonzero(np.bincount(subject.inputs.labels, minlength=subject.classes) == 0)
+    if len(absent) != 1 or subject.classes < 3 or len(subject.inputs) < 5 * subject.classes:
+        return {}
+    return {
+        "unlabelled-output": f"output {absent[0]} is no sample's label, yet reaching it counts as success; if it means "
+        f"that the model gives no answer, add --reject {absent[0]}"
+    }
 
 
 def refuse_dead_gradients(dead: int, correct: int) -> None:

@@ -30,7 +30,6 @@ class SweepOptions(SubjectOptions):
     index: str | None = None
     shard: str = "0/1"
     ignore_accuracy: bool = False
-    batch_size: int | None = None
     device: str = "auto"
     seed: int = 0
 

@@ -23,6 +23,7 @@ _MOST_PCA_SAMPLES = 10_000
 _OWNERS = {
     "source": ("--from", ("mask", "matrix")),
     "channels": ("--channels", ("mask",)),
+    "channel_axis": ("--channel-axis", ("mask",)),
     "place": ("--place", ("patch",)),
     "frequencies": ("--frequencies", ("dct",)),
     "data": ("-d", ("pca",)),
@@ -37,6 +38,7 @@ class SamplingOptions:
     dims: str | None = None
     source: str | None = None
     channels: str | None = None
+    channel_axis: str | None = None
     place: str | None = None
     frequencies: str | None = None
     independent: bool = False
@@ -91,7 +93,7 @@ def _site(options: SamplingOptions, shape: tuple[int, ...]) -> Site:
         mask = (
             sources.read_mask(options.source, shape)
             if options.source
-            else sources.channel_mask(str(options.channels), shape)
+            else sources.channel_mask(str(options.channels), shape, options.channel_axis)
         )
         return replace(site, mask=mask)
     if options.family == "matrix":

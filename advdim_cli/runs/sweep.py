@@ -53,13 +53,17 @@ def run_sweep(plan_type: Callable[[Options], Plan], options: Options, output: Ou
         stamp = replace(
             experiment,
             options=experiment.options | {"shard": plan.shard} | plan.stored,
-            inputs=experiment.inputs | {"samples": digest(selection, workers.leads and inputs.content(samples))},
+            inputs=experiment.inputs
+            | {
+                "samples": digest(selection, workers.leads and inputs.content(samples)),
+                "files": workers.leads and plan.shard[1] > 1 and inputs.dataset.file_hash(selection),
+            },
         )
         if workers.from_leader(workers.leads and output.holds(stamp)):
             return None
 
         box = box_on(device, inputs.box)
-        classifier, findings = _check_model(subject, plan, device)
+        classifier, findings = _check_model(subject, plan, box)
         batcher, more = plan.prepare(Setting(subject, classifier, box, recipe, make_norm(plan.norm), options.seed))
         parts = Parts(cleanup.enter_context(progress_folder(output, stamp))) if workers.leads else None
         _work_through(batcher, samples, parts, workers, plan.stops_on_dead_gradients)
@@ -89,18 +93,20 @@ def _input_hashes(subject: Subject) -> dict[str, str]:
         ),
         "data": digest(inputs.dataset.identity, inputs.labels, vars(inputs.layout), inputs.bytes_are_pixels),
         "bounds": digest(vars(inputs.box)),
+        "code": digest(subject.loaded.source, subject.model.name),
     }
 
 
-def _check_model(subject: Subject, plan: Plan, device: torch.device) -> tuple[Classifier, dict[str, str]]:
+def _check_model(subject: Subject, plan: Plan, box: list[torch.Tensor]) -> tuple[Classifier, dict[str, str]]:
     """The classifier on its device, and what there is to doubt about it."""
-    options = plan.options
+    options, device = plan.options, box[0].device
     use_true_float32(subject.model)
     model, probe = subject.model.to(device), subject.probe.to(device)
-    noise, findings = checks.measure_noise(model, probe)
-    classifier = Classifier.prepare(model, probe, noise, options.batch_size, plan.precision, plan.compiled)
+    noise, findings = checks.measure_noise(subject, probe)
+    findings |= checks.check_input_scale(subject, device)
+    classifier = Classifier.prepare(model, probe, box, noise, options.batch_size, plan.precision, plan.compiled)
     findings |= checks.check_accuracy(subject, classifier, device, options.ignore_accuracy)
-    if subject.trained_on == subject.inputs.dataset.identity:
+    if subject.loaded.trained_on == subject.inputs.dataset.identity:
         findings["training-data"] = "the model was trained on this data, so it looks more accurate and more robust here"
     return classifier, findings
 

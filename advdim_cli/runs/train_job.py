@@ -78,7 +78,8 @@ def run_training(options: TrainOptions, output: Output) -> Model | None:
                 "bounds": digest(vars(inputs.box)),
                 **facts,
                 **vars(recipe),
-                **vars(preprocessing),
+                "resize": preprocessing.resize,
+                "crop": preprocessing.crop,
             },
             {
                 name: digest(names, each.content(np.arange(len(each))))
@@ -131,7 +132,7 @@ def _open(options: TrainOptions, preprocessing: Preprocessing, folder: Path | No
     test = open_dataset(options.data, options.data_root, "test", preprocessing)
     if test.shape != training.shape:
         raise InputError(f"the test samples of {test.name} do not have the shape of its training samples")
-    if folder:
+    if folder or test.named_labels:
         names = training.class_names
         test = replace(
             test, labels=np.asarray(class_indices(test.class_names, folder, None, names, len(names)))[test.labels]

@@ -8,6 +8,7 @@ import torch
 
 from advdim_cli.errors import InputError
 from advdim_cli.models.devices import choose_device, use_true_float32
+from advdim_cli.models.scores import named_tensors
 from advdim_cli.recipes.bases import Basis, Coordinates
 from advdim_cli.recipes.subspaces import Recipe
 from advdim_cli.reporting import progress
@@ -18,6 +19,7 @@ CHECKS = ("box", "subspace", "norm", "misclassification")
 NORM_TOLERANCE = 1e-4
 _SUBSPACE_TOLERANCE = 1e-3
 _BATCH = 32
+_RANDOM_DRAWS, _LEAST_SHARE_OF_DRAWS = 64, 0.15
 
 
 @dataclass
@@ -26,7 +28,8 @@ class Verdict:
 
     cells: int = 0
     claimed: int = 0
-    after_rounding: int | None = 0
+    after_rounding: np.ndarray | None = None
+    """[N, D, E]: the examples that still fool the model at 8 bits; None without finite bounds."""
     failures: Counter[str] = field(default_factory=Counter)
     first_failure: dict[str, str] = field(default_factory=dict)
 
@@ -48,13 +51,30 @@ def verify(attack: Attack, options: SubjectOptions, device_text: str) -> Verdict
     use_true_float32(subject.model)
     subject.model.to(device)
 
-    verdict = Verdict(after_rounding=0 if np.isfinite(attack.bounds).all() else None)
+    verdict = Verdict()
+    if np.isfinite(attack.bounds).all():
+        verdict.after_rounding = np.zeros((*attack.status.shape, 1 if attack.eps is None else len(attack.eps)), bool)
     with progress("verifying", len(attack.sample)) as report:
         stored = zip(attack.examples, attack.perturbations or attack.examples, strict=True)
         for row, (examples, perturbations) in enumerate(stored):
             _verify_sample(attack, row, examples, perturbations, recipe, subject, device, verdict)
             report(row + 1)
     return verdict
+
+
+def rates(attack: Attack, verdict: Verdict) -> dict[str, np.ndarray]:
+    """Columns: for each dimension and budget, the share of samples that have an example, as stored and at 8 bits."""
+    rated, budgets = np.isin(attack.sample, attack.rated().sample), attack.eps
+    fooled = np.asarray(attack.fooled) if attack.distance is None else np.isfinite(attack.distance)[..., None]
+    shares = {"success": fooled, "success_at_8_bits": verdict.after_rounding}
+    return {
+        "dim": attack.dim.repeat(fooled.shape[2]),
+        "eps": np.tile(["any"] if budgets is None else budgets, len(attack.dim)),
+    } | {
+        name: table[rated].sum(axis=0).reshape(-1) / max(1, rated.sum())
+        for name, table in shares.items()
+        if table is not None
+    }
 
 
 def _verify_sample(
@@ -97,7 +117,7 @@ def _verify_sample(
     if verdict.after_rounding is not None:
         step = np.where(box.high > box.low, box.high - box.low, 1).astype(float) / 255
         rounded = box.low + ((examples[claimed] - box.low) / step).round().clip(0, 255) * step
-        verdict.after_rounding += int(_fooled(subject, rounded, attack, row, device).sum())
+        verdict.after_rounding[row][claimed] = _fooled(subject, rounded, attack, row, device)
     for check, good in passed.items():
         for column, level in np.argwhere(~good):
             verdict.failures[check] += 1
@@ -118,9 +138,18 @@ def _within(basis: Basis, dim: int, deltas: np.ndarray) -> np.ndarray:
 
 
 def _fooled(subject: Subject, examples: np.ndarray, attack: Attack, row: int, device: torch.device) -> np.ndarray:
+    """By the user's own forward. A random one must be fooled in a share of its draws that is not plainly below half."""
     batch = torch.tensor(examples, dtype=torch.float32, device=device).reshape(-1, *subject.inputs.shape)
+    draws = _RANDOM_DRAWS if subject.fit.random else 1
+    classes = np.array([
+        [each for part in batch.split(_BATCH) if len(part) for each in _classes(subject, part)] for _ in range(draws)
+    ])  # fmt: skip
+    wrong = (classes != attack.label[row]) & (classes != attack.reject)
+    return (wrong if attack.target is None else classes == attack.target[row]).mean(axis=0) > _LEAST_SHARE_OF_DRAWS
+
+
+def _classes(subject: Subject, batch: torch.Tensor) -> list[int]:
     with torch.no_grad():
-        classes = np.array(
-            [each for part in batch.split(_BATCH) if len(part) for each in subject.model(part).argmax(dim=1).tolist()]
-        )
-    return classes != attack.label[row] if attack.target is None else classes == attack.target[row]
+        output = named_tensors(subject.fit.network(batch.clone()))[subject.model.name]
+    scores = output.cpu().double().numpy().reshape(len(batch), -1)
+    return (scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > subject.model.threshold).tolist()

@@ -14,14 +14,18 @@ from advdim_cli.errors import InputError, blame
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
-_BUILT_IN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32, h5py.h5z.FILTER_LZF}
+_CHECKING_FILTERS = {h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
+_COMPRESSING_FILTERS = {
+    h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_LZF, h5py.h5z.FILTER_SZIP, h5py.h5z.FILTER_SCALEOFFSET,
+    h5py.h5z.FILTER_NBIT,
+}  # fmt: skip
 _LARGEST_DEFLATE_RATIO = 1040
 _TEXT_LIES_WITHIN = 2**22
 """The writer puts all text before the large arrays."""
 
 
-def open_checked(stream: IO[bytes], name: str) -> h5py.File:
-    """Open a file for reading, once sure that it is whole and that reading it touches nothing else."""
+def open_checked(stream: IO[bytes], name: str, wanted: Callable[[str], bool] = lambda key: True) -> h5py.File:
+    """Open a file, once sure that its `wanted` datasets are whole and that reading touches nothing else."""
     with blame(f"{name} is damaged or not an HDF5 file; make it again"):
         _refuse_trailing_bytes(stream, name)
         _check_text_heaps(stream)
@@ -32,7 +36,7 @@ def open_checked(stream: IO[bytes], name: str) -> h5py.File:
         if foreign := [link for link in links if file.id.links.get_info(link).type != h5py.h5l.TYPE_HARD]:
             raise InputError(f"{name}: /{foreign[0].decode()} is a link, which could read other files; store the data")
         for link in links:
-            if isinstance(item := file[link], h5py.Dataset):
+            if wanted(link.decode()) and isinstance(item := file[link], h5py.Dataset):
                 _check_storage(item, name)
     return file
 
@@ -66,11 +70,12 @@ def _check_storage(item: h5py.Dataset, name: str) -> None:
     if item.is_virtual or item.external:
         raise InputError(f"{name}: {item.name} is stored in other files; store the data itself")
     properties = item.id.get_create_plist()
-    if not {properties.get_filter(i)[0] for i in range(properties.get_nfilters())} <= _BUILT_IN_FILTERS:
+    filters = {properties.get_filter(i)[0] for i in range(properties.get_nfilters())} - _CHECKING_FILTERS
+    if not filters <= _COMPRESSING_FILTERS:
         raise InputError(f"{name}: {item.name} needs a compression plug-in; store it plain or with gzip")
     # Parts that were never written read as zeros, and cost memory that the file's size gives no hint of.
     stored = min(item.id.get_storage_size(), item.file.id.get_filesize())
-    if item.nbytes > stored * (_LARGEST_DEFLATE_RATIO if item.compression else 1):
+    if item.nbytes > stored * (_LARGEST_DEFLATE_RATIO if filters else 1):
         raise InputError(f"{name}: {item.name} declares the shape {item.shape} but does not hold that much data")
 
 

@@ -105,6 +105,8 @@ def _refuse_to_replace(target: Path, kind: str, inputs: Iterable[str | None]) ->
         path = Path("/dev/stdin" if source == "-" else source)
         if os.path.exists(path) and target.samefile(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
             raise InputError(f"-o {target} is one of this command's inputs; {mend}")
+        if os.path.isdir(path) and target.resolve().is_relative_to(path.resolve()) and not h5py.is_hdf5(target):  # noqa: PTH112
+            raise InputError(f"-o {target} is a file inside the input {source}; {mend}")
     if h5py.is_hdf5(target) and (found := peek(target, "kind")) != kind:
         what = (
             f"an advdim file of the kind {found}" if found else "an HDF5 file that advdim did not write or cannot read"

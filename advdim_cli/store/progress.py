@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from advdim_cli.errors import RunError
 from advdim_cli.store.fingerprint import Stamp
 from advdim_cli.store.output import Output, atomic
 from advdim_cli.store.writing import jsonable
@@ -28,17 +31,26 @@ def progress_folder(output: Output, stamp: Stamp) -> Iterator[Path]:
     parent = output.file.with_name(f"{output.file.name}.partial")
     folder = parent / stamp.fingerprint
     marker = folder / "provenance.json"
-    if not (output.cache and marker.exists() and stamp.matches(folder.name, json.loads(marker.read_text()))):
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        with atomic(marker) as stream:
-            stream.write(json.dumps(jsonable(stamp.provenance())).encode())
+    parent.mkdir(exist_ok=True)
+    lock = FileLock(folder.with_suffix(".lock"), timeout=0)
+    try:
+        with suppress(NotImplementedError):  # Some cluster file systems have no locks.
+            lock.acquire()
+    except Timeout:
+        raise RunError(f"another run of this very command is writing {output.path}; wait for it, or stop it") from None
     finished = False
     try:
+        if not (marker.exists() and stamp.matches(folder.name, json.loads(marker.read_text()))):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            with atomic(marker) as stream:
+                stream.write(json.dumps(jsonable(stamp.provenance())).encode())
         yield folder
         finished = True
     finally:
-        if finished or list(folder.iterdir()) == [marker]:
-            shutil.rmtree(folder)
-            with suppress(OSError):  # Another job's progress may be in there.
-                parent.rmdir()
+        if finished or not set(folder.glob("*")) - {marker}:
+            shutil.rmtree(folder, ignore_errors=True)
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
+        with suppress(OSError):  # Progress may be left in there, this job's or another's.
+            parent.rmdir()

@@ -1,7 +1,7 @@
 """The kinds of advdim file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, ClassVar
 
@@ -23,6 +23,18 @@ class Status(IntEnum):
     UNSETTLED = 4
     AT_TARGET = 5
     BLACK_BOX_WON = 6
+
+
+class Audit(IntEnum):
+    """Whether many more restarts changed the result of one sample at one dimension."""
+
+    NOT_AUDITED = 0
+    CONFIRMED = 1
+    MISSED = 2
+
+
+AUDIT_MARGIN = 1.05
+"""The factor by which a distance must fall for the first one to count as a miss."""
 
 
 def needed_search(status: np.ndarray) -> np.ndarray:
@@ -146,12 +158,28 @@ class Attack(Sweep):
 
     kind: ClassVar[str] = "attack"
 
+    reject: int = attribute(int, "--reject: the output that is no win for the attacker; -1 for none", -1)
+    missed_share: float = attribute(
+        float,
+        "of the results in /audit, the share that are misses: an estimate for all; NaN if none was audited",
+        math.nan,
+    )
     target: np.ndarray | None = dataset("sample", np.int64, "--target: the class that counts as success", None)
     distance: np.ndarray | None = dataset(
         "sample dim", np.float32, "norm of the smallest perturbation found; 0 if already fooled, inf if none", None
     )
     eps: np.ndarray | None = dataset("eps", np.float64, "budgets, ascending", None)
     fooled: np.ndarray | None = dataset("sample dim eps", np.uint8, "1 if fooled within the budget", None)
+    expected_error: np.ndarray | None = dataset(
+        "sample dim eps",
+        np.float32,
+        "pgd on a random model: the share of draws that are fooled; success is its mean",
+        None,
+    )
+    audit: np.ndarray | None = dataset(
+        "sample dim", np.uint8, "min-norm and pgd: missed if many more restarts lowered the distance by 5%, or "
+        "reached another budget", None, flags=tuple(each.name.lower() for each in Audit),
+    )  # fmt: skip
     reached_boundary: np.ndarray | None = dataset(
         "sample dim eps", np.uint8, "the paper's methods: 1 if a step reached the budget's boundary", None
     )
@@ -182,6 +210,21 @@ class Attack(Sweep):
         require(self.fooled is None or self.fooled.max() <= 1, "/fooled holds more than 0 and 1")
         parts = {each is None for each in (self.rung, self.gradient_factor, self.elasticity)}
         require(len(parts) == 1, "it has only some of /rung, /gradient_factor and /elasticity")
+
+    def rated(self) -> "Attack":
+        """Only the samples that a rate is about: a targeted one leaves out those that have their target already."""
+        if self.target is None:
+            return self
+        kept = needed_search(self.status) & (self.target != self.label)
+        names = [name for name, slot in self.slots().items() if slot.place == "dataset" and slot.axes[0] == "sample"]
+        tables: dict[str, Any] = {name: table[kept] for name in names if (table := getattr(self, name)) is not None}
+        return replace(self.without_rows(), **tables)
+
+    @property
+    def successes(self) -> np.ndarray:
+        """At fixed budgets, what success is the mean of."""
+        assert self.fooled is not None
+        return self.fooled if self.expected_error is None else self.expected_error
 
     @property
     def clean_success(self) -> float:
@@ -221,8 +264,10 @@ class Curves(Result):
     ambient_dim: int = attribute(int, "n, the number of input coordinates")
     samples: int = attribute(int, "the number of samples behind each value", 0)
     at_target: float = attribute(
-        float, "for a targeted attack, the share of samples in their target class before it; otherwise NaN", math.nan
+        float, "for a targeted attack, the share of `samples` in their target class before it; otherwise NaN", math.nan
     )
+    left_out: int = attribute(int, "samples not among them, as their label or clean class is their target", 0)
+    unequal_dims: int = attribute(int, "1 if each sample had a mask of its own size, and /dim is only the largest", 0)
     certificate: str = attribute(str, "the method behind /certified_max, if any", "")
     smoothed: int = attribute(int, "1 if these curves are about the smoothed classifier, not the model", 0)
     exponent: float = attribute(float, "minus the slope of log distance against log d", math.nan)

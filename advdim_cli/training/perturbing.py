@@ -6,21 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from advdim_cli.attacks.climb import attempts, climb
-from advdim_cli.attacks.objective import Objective, where
+from advdim_cli.attacks.objective import Objective
+from advdim_cli.attacks.pgd import ascend
+from advdim_cli.attacks.search import survivors
+from advdim_cli.attacks.settings import STANDARD
 from advdim_cli.geometry.build import draw_region, whole_space
 from advdim_cli.geometry.norms import Norm
 from advdim_cli.geometry.regions import Region
 from advdim_cli.models.classifier import Classifier
 from advdim_cli.models.devices import has_fast_bfloat16
+from advdim_cli.models.gradients import activation_gains
+from advdim_cli.models.scores import Logits
 from advdim_cli.models.speedups import Precision
-from advdim_cli.models.wrappers import Logits
 from advdim_cli.recipes.streams import Stream
 from advdim_cli.recipes.subspaces import Recipe
 
 _WARM_UP = 0.3
 """The share of the training over which the budget grows from 0. Started whole, it often leaves a constant network."""
-_VALIDATION_STEPS = 30
 _SEEDS = 2**53
 
 
@@ -49,7 +51,7 @@ class Noise:
     def added_to(self, values: Tensor, samples: np.ndarray, stream: Stream) -> Tensor:
         region = self.reach.region(values, samples, stream)
         noise = torch.from_numpy(stream.normal(len(values) * region.dim)).float().to(values.device)
-        return region.inputs(self.sigma * noise.reshape(len(values), -1)).reshape(values.shape)
+        return region.inputs(region.reachable(self.sigma * noise.reshape(len(values), -1))).reshape(values.shape)
 
 
 @dataclass(frozen=True)
@@ -67,23 +69,16 @@ class Adversary:
         fast = Precision(network, reduced=has_fast_bfloat16(values.device))
         objective, region = self._setting(fast, values, labels, samples, stream)
         objective.follow_cross_entropy()
-        radius = torch.full_like(objective.deficit, self.budget * min(1, progress / _WARM_UP))
-        everyone = torch.arange(len(values), device=values.device)
-        climbers = attempts(objective, region, everyone, radius, rivals=0, randoms=1)
-        for step in range(self.steps):
-            climbers.step(objective, region, step, self.steps, None, at_origin=False)
-        return region.inputs(region.admissible(climbers.point, radius)).reshape(values.shape)
+        radius = torch.full_like(objective.clean_gap, self.budget * min(1, progress / _WARM_UP))
+        return region.inputs(ascend(objective, region, radius, self.steps)).reshape(values.shape)
 
     def survivors(
         self, network: nn.Module, values: Tensor, labels: Tensor, samples: np.ndarray, stream: Stream
     ) -> Tensor:
-        """How many samples withstand a longer attack at the whole budget, in float32."""
+        """How many samples withstand the search without its restarts at the whole budget, in float32."""
         objective, region = self._setting(network, values, labels, samples, stream)
-        if not len(correct := where(objective.open)):
-            return objective.open.sum()
-        radius = torch.full_like(objective.deficit, self.budget)
-        climbers = attempts(objective, region, correct, radius, rivals=2, randoms=1)
-        return len(correct) - climb(objective, region, climbers, _VALIDATION_STEPS).fooled.sum()
+        objective.classifier.gains = activation_gains(objective.classifier.fast, values[:8], self.reach.box)
+        return survivors(objective, region, self.budget, replace(STANDARD, most_rounds=0))
 
     def _setting(
         self, network: nn.Module, values: Tensor, labels: Tensor, samples: np.ndarray, stream: Stream

@@ -7,14 +7,18 @@ from advdim_cli.attacks.objective import Objective, where
 from advdim_cli.geometry.regions import Region
 
 _MOST_QUERIES = 10
+_WITHIN = 1 - 1e-5
+"""Leaves room for the rounding of x + δ."""
 
 
-def land(
-    objective: Objective, region: Region, samples: Tensor, direction: Tensor, radius: Tensor, slope: Tensor, gap: float
-) -> tuple[Tensor, Tensor]:
+def line_search(
+    objective: Objective, region: Region, samples: Tensor, direction: Tensor, radius: Tensor, slope: Tensor, gap: float,
+    budgets: Tensor | None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Find the radius at which `direction` first fools the model, to within the relative `gap`.
 
     This is a secant search that starts from `radius` and `slope`, and bisects where the secant leaves its bracket.
+    It also tries any of the ascending `budgets`, the first of which is 0, that the gap would leave in doubt.
     Returns each row's distance, infinite if nothing was found, and its point.
     """
     distance, best = torch.full_like(radius, torch.inf), torch.zeros_like(direction)
@@ -39,6 +43,10 @@ def land(
         guess = radius * (1 + (-margin / slope).clamp(-0.5, 1) + push)
         radius = torch.where((guess > inside) & (guess < outside), guess, (inside + outside) / 2)
         close = fooled & (margin < slope * gap) | (outside < inside * (1 + gap))
+        if budgets is not None:
+            budget = budgets[(torch.searchsorted(budgets, distance[rows]) - 1).clamp_min(0)] * _WITHIN
+            doubt = close & (budget > inside) & (budget * (1 + 2 * gap) > outside) & (budget < outside)
+            radius, close = torch.where(doubt, budget, radius), close & ~doubt
         box_exhausted = outside.isinf() & (size <= last_size * (1 + gap / 10))
         going = where(~close & ~box_exhausted)
         if not len(going):
