@@ -1,4 +1,4 @@
-"""FGSM, targeted, sparse and black-box attacks, and thorough effort, each beside its peer."""
+"""FGSM, targeted, sparse and black-box attacks, each beside its peer."""
 
 import math
 
@@ -36,10 +36,10 @@ def fgsm():
     start_up = peers.fastest_pgd("wong", math.inf)[2]
     error = ours.fooled.mean()
     measured = _beside(ours, distance, seconds + start_up)
-    report("7", "fgsm, wong ℓ∞ 0.1, 10,000 digits", "3.9% ± 0.1", measured, abs(error - 0.039) <= 0.001)
+    report("attackers", "fgsm, wong ℓ∞ 0.1, 10,000 digits", "3.9% ± 0.1", measured, abs(error - 0.039) <= 0.001)
     _ours("wong", 10_000, "--norm", "inf", "--eps", 0.1, output="pgd.h5")
     worst = advdim("aggregate", "--worst-case", scratch("fgsm.h5"), scratch("pgd.h5"))
-    report("7", "--worst-case of that and pgd", "", f"{worst.success.item():.2%} in {worst.seconds:.2f} s")
+    report("attackers", "--worst-case of that and pgd", "", f"{worst.success.item():.2%} in {worst.seconds:.2f} s")
 
 
 def targeted():
@@ -53,7 +53,7 @@ def targeted():
     examples = ddn(case.network, x, target, targeted=True, steps=steps, init_norm=mine, levels=None)
     sizes = (examples - x).flatten(1).norm(dim=1).where(case.network(examples).argmax(dim=1) == target, math.inf)
     measured = f"median {mine:.3f} in {ours.seconds:.1f} s; DDN {sizes.median():.3f} in the same time ({steps} steps)"
-    report("7", "--target random, madry ℓ2, 500 digits", "", measured)
+    report("attackers", "--target random, madry ℓ2, 500 digits", "", measured)
 
 
 def sparse():
@@ -72,7 +72,7 @@ def sparse():
         )
     )
     report(
-        "7",
+        "attackers",
         "madry ℓ0, 500 digits",
         "≤ σ-zero's in the same time",
         measured,
@@ -86,13 +86,5 @@ def square():
         attack = _torchattacks("Square", norm=norm, eps=budget, n_queries=1000)
         distance, seconds = _theirs("madry", 200, p, attack)
         measured = _beside(ours, distance, seconds)
-        report("7", f"square, madry {norm} {budget}, 200 digits, 1,000 queries", "", measured)
-
-
-def autoattack():
-    ours = _ours("trades", 1000, "--norm", "inf", "--eps", 0.3, "--effort", "thorough")
-    distance, seconds = _theirs("trades", 1000, math.inf, _torchattacks("AutoAttack", eps=0.3, n_classes=10, seed=0))
-    mine, theirs = 1 - ours.fooled.mean(), np.isinf(distance).mean()
-    measured = f"accuracy {mine:.1%} in {ours.seconds:.0f} s; AutoAttack {theirs:.1%} in {seconds:.0f} s"
-    met = mine <= theirs + 1e-9 and ours.seconds <= seconds / 2
-    report("7", "thorough, trades ℓ∞ 0.3, 1,000 digits", "≤ AutoAttack's, in half its time", measured, met)
+        met = ours.fooled.mean() >= np.isfinite(distance).mean()
+        report("attackers", f"square, madry {norm} {budget}, 200 digits, 1,000 queries", "no weaker", measured, met)

@@ -35,15 +35,16 @@ def timed(*command):
 def advdim(*arguments, output="out.h5"):
     """Run a command as a user does. Returns its time, its memory, and the small contents of its file."""
     seconds, memory = timed(*ADVDIM, *arguments, "-q", "--no-cache", "--force", "-o", scratch(output))
-    contents = {}
     if output.endswith(".h5"):
-        with h5py.File(scratch(output)) as file:
-            contents = dict(file.attrs) | {
-                key: file[key][()]
-                for key in ("sample", "dim", "distance", "fooled", "target", "radius", "success")
-                if key in file
-            }
-    return SimpleNamespace(seconds=seconds, memory=memory, **contents)
+        return contents(scratch(output), seconds=seconds, memory=memory)
+    return SimpleNamespace(seconds=seconds, memory=memory)
+
+
+def contents(path, **more):
+    """A file's attributes and small datasets."""
+    with h5py.File(path) as file:
+        wanted = ("sample", "dim", "eps", "distance", "fooled", "target", "radius", "success")
+        return SimpleNamespace(**file.attrs, **{key: file[key][()] for key in wanted if key in file}, **more)
 
 
 def label(case, p):

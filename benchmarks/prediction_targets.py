@@ -41,7 +41,7 @@ def prediction(case, p):
     truth = advdim(*line, "--dims", "25%,50%")
     error, width, covered, declined = zip(*(_compare("full.h5", truth, column) for column in (0, 1)), strict=True)
     error, width, covered = map(np.concatenate, (error, width, covered))
-    has_goal = p > 1 and not case.robust
+    has_goal = p > 1 and case.name in ("madry", "resnet9", "resnet50")
     met = not sum(declined) and ((error <= 0.05) | covered & (width < 0.25)).all()
     goal = "within 5, or covered within 25" * has_goal
     report("9", label(case, p), goal, _words(error, width, covered, sum(declined)), met if has_goal else None)

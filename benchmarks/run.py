@@ -9,15 +9,14 @@ import attack_targets
 import attacker_targets
 import defence_targets
 import prediction_targets
+import search_targets
 import tool_targets
 from advdim_cli.models.devices import choose_device, device_name, has_fast_bfloat16
-from cases import CASES, DATA, MODELS
+from cases import CASES
+from networks import DATA, MODELS
 
 ATTACK_PARTS = {
     "sweep": attack_targets.sweep,
-    "min-norm": attack_targets.min_norm,
-    "fixed": attack_targets.fixed_budget,
-    "thorough": attack_targets.thorough,
     "gpu": attack_targets.gpu,
     "predict": prediction_targets.prediction,
 }
@@ -28,7 +27,10 @@ SINGLE_PARTS = {
     "targeted": attacker_targets.targeted,
     "sparse": attacker_targets.sparse,
     "square": attacker_targets.square,
-    "autoattack": attacker_targets.autoattack,
+    "autoattack": search_targets.autoattack,
+    "exact": search_targets.exact,
+    "overhead": search_targets.overhead,
+    "bfloat16": search_targets.bfloat16,
     "certificates": defence_targets.certificates,
 }
 TRAINING_PARTS = {

@@ -9,8 +9,9 @@ from advdim_cli.store.fingerprint import Stamp
 from advdim_cli.store.output import Output
 from advdim_cli.store.reading import read
 from advdim_cli.store.records import Attack
-from cases import CASES, DATA
+from cases import CASES
 from measure import ADVDIM, advdim, report, scratch, timed
+from networks import DATA
 
 
 def memory():
