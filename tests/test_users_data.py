@@ -243,6 +243,8 @@ def test_bounds_as_spreadsheets_save_them(cli, text):
     assert list(found.bounds) == [-0.5, 1.5] and found.box_width == 1
     Path("b.csv").write_text("from,to,scale\n" + "0,1,2\n" * 40)
     cli.refuses(f"{line} -o x.h5", "from, to")
+    Path("b.csv").write_text("low\thigh\n" + "0\t1,500\n" * 40)
+    cli.refuses(f"{line} -o x.h5", "line 2")
 
 
 def test_a_class_list_that_does_not_fit_is_not_passed_over(cli, arrays, attack):
