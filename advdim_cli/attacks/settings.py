@@ -58,7 +58,7 @@ class Settings:
     """What is left of these expectations after a round."""
     tolerance: float = 0.01
     """Restarts end once they are expected to gain less than this."""
-    reach: float = 0.7
+    reach: float = 2.0
     """A budget is pursued while it lies within this many expected gains."""
     patience: float = 6.0
     """A sample without any example is pursued while its margin lies within this many."""
