@@ -42,9 +42,9 @@ def combine(
     return attack, certificate
 
 
-def curves_alone(name: str, sweep: Sweep) -> Curves:
+def curves_alone(name: str, sweep: Sweep, budgets: np.ndarray | None = None) -> Curves:
     """For a command that is given one attack or certificate in place of curves."""
-    return make_curves(*combine([(name, sweep)], allow_missing=True))
+    return make_curves(*combine([(name, sweep)], allow_missing=True), budgets)
 
 
 def mismatch(first: Named, second: Named) -> str | None:

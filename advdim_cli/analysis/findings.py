@@ -69,8 +69,7 @@ def _all_findings(attack: Attack) -> dict[str, str]:
     if unsettled > _MOST_UNSETTLED * searched:
         findings["unsettled"] = (
             f"{unsettled} of {searched} searches were still improving after their last round, so their distances "
-            "may be "
-            "too large; raise --steps or use --effort thorough"
+            "may be too large; raise --steps or use --effort thorough"
         )
     if attack.distance is not None and attack.dim[-1] == attack.ambient_dim and attack.sample_dim is None:
         survivors = int(np.isinf(attack.distance[:, -1]).sum())

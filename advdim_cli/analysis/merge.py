@@ -34,9 +34,7 @@ def merge(parts: Sequence[tuple[str, S]], allow_missing: bool = False) -> S:
         findings["missing-shards"] = f"{missing}, so these curves cover only part of the samples"
 
     tables: dict[str, Any] = {
-        key: np.concatenate([getattr(sweep, key) for sweep in sweeps])[order]
-        for key, slot in sweeps[0].slots().items()
-        if slot.place == "dataset" and slot.axes[0] == "sample" and getattr(sweeps[0], key) is not None
+        key: np.concatenate([getattr(sweep, key) for sweep in sweeps])[order] for key in sweeps[0].sample_tables()
     }
     for key in {"passes", "queries"} & sweeps[0].slots().keys():
         tables[key] = sum(getattr(sweep, key) for sweep in sweeps)

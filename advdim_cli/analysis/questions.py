@@ -6,8 +6,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from advdim_cli.analysis.combine import combine
-from advdim_cli.analysis.curves import covering_grid, make_curves
+from advdim_cli.analysis.combine import curves_alone
+from advdim_cli.analysis.curves import covering_grid
 from advdim_cli.analysis.prediction import Prediction, predict
 from advdim_cli.analysis.text import aligned, report_findings, write_columns
 from advdim_cli.errors import InputError, RunError
@@ -27,7 +27,7 @@ def answer_all(file: str, dims: str | None, eps: str | None, success: str | None
     if isinstance(record, Attack):
         # With the budgets in question on the grid, an answer at a measured dimension is the file's own count.
         grid = None if record.distance is None or eps is None else np.union1d(covering_grid(record.distance), budgets)
-        record = make_curves(*combine([(display_name(file), record)], allow_missing=True), grid)
+        record = curves_alone(display_name(file), record, grid)
     assert isinstance(record, Curves)
     sizes: list[Any] = [None] if dims is None else parse_dims(dims, record.ambient_dim).tolist()
     if (count := len(sizes) * len(budgets) * len(shares)) > MOST_QUESTIONS:

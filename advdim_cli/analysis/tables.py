@@ -38,7 +38,8 @@ def tidy(record: Record) -> Columns:
 
 def summary(record: Record) -> Columns:
     if isinstance(record, Attack):
-        return _attack_summary(record.rated() if len(record.rated().sample) else record)
+        rated = record.rated()
+        return _attack_summary(rated if len(rated.sample) else record)
     if isinstance(record, Certificate):
         return _certificate_summary(record)
     columns = tidy(record)

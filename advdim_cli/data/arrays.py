@@ -65,11 +65,8 @@ def _could_be_data(key: str) -> bool:
 
 def _refuse_lost_precision(name: str, blocks: Iterable[np.ndarray]) -> None:
     """Models take float32, which cannot hold a feature that varies little around a large value, such as a date."""
-    ends = [(block.min(axis=0), block.max(axis=0)) for block in blocks]
-    low, high = (
-        np.min([each[0] for each in ends], axis=0).astype(float),
-        np.max([each[1] for each in ends], axis=0).astype(float),
-    )
+    ends = np.array([(block.min(axis=0), block.max(axis=0)) for block in blocks], dtype=float)
+    low, high = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
     size, spread = np.maximum(np.abs(low), np.abs(high)).reshape(-1), (high - low).reshape(-1)
     lost = (size > _SMALL_VALUE) & (spread > 1e-12 * size) & (size * np.finfo(np.float32).eps > _MOST_ROUNDING * spread)
     if lost.any():

@@ -15,7 +15,7 @@ from advdim_cli.reporting import log
 
 _DIRECTIONS = 4
 _STEPS = (1e-4, 2e-3, 1e-5, 0.03, 0.3)
-"""Relative to the data's spread. A deep network agrees only over the shortest, and one that rounds over the longest."""
+"""Relative to the data's spread, the likeliest first. A deep network needs a short one, and one that rounds a long."""
 _MOST_DISAGREEMENT, _LEAST_AGREEING = 0.25, 0.75
 _CALIBRATION_STEP = 0.2
 

@@ -10,6 +10,7 @@ from advdim_cli.attacks.methods import Method
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.outcome import Outcome, Task
 from advdim_cli.attacks.sensitivity import sensitivity
+from advdim_cli.attacks.settings import STANDARD
 from advdim_cli.errors import InputError
 from advdim_cli.geometry.build import draw_region
 from advdim_cli.runs.batches import Batcher, Setting, joined
@@ -52,7 +53,8 @@ class Attacker(Batcher):
     def guess_seconds(self) -> float:
         task, setting = self.tasks[0], self.setting
         runs = len(setting.recipe.dims) if self.method.falls_back else self._cells
-        passes = (runs + _RUNS_OF_A_COLD_START * len(self.tasks)) * (task.steps or 12) * (10 if task.thorough else 1)
+        steps = task.steps or STANDARD.steps
+        passes = (runs + _RUNS_OF_A_COLD_START * len(self.tasks)) * steps * (10 if task.thorough else 1)
         if task.thorough or self.method.black_box or not setting.classifier.sound_gradient:
             passes += task.queries * len(self.tasks) // _QUERIES_A_PASS
         geometry = _CPU_SECONDS_A_VALUE * setting.recipe.site.ambient_dim * (setting.device.type == "cpu")

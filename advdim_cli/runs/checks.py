@@ -60,9 +60,8 @@ def measure_noise(subject: Subject, probe: Tensor) -> tuple[float, dict[str, str
         best, places = subject.model(probe).topk(2)
         alone = torch.cat([subject.model(row) for row in probe.split(1)])
     text = "the model's output depends on the rest of the batch, so each sample was evaluated alone"
-    return float((alone.gather(1, places) - best).abs().max()), {
-        "batch-dependent": text
-    } if subject.fit.batch_dependent else {}
+    findings = {"batch-dependent": text} if subject.fit.batch_dependent else {}
+    return float((alone.gather(1, places) - best).abs().max()), findings
 
 
 def check_accuracy(subject: Subject, classifier: Classifier, device: torch.device, go_on: bool) -> dict[str, str]:

@@ -10,7 +10,7 @@ from advdim_cli.data.catalogue import locate_folder, open_dataset
 from advdim_cli.data.classes import class_indices
 from advdim_cli.data.dataset import Dataset, Preprocessing
 from advdim_cli.data.inputs import DataOptions, Inputs
-from advdim_cli.data.layouts import Layout, natural_layout
+from advdim_cli.data.layouts import natural_layout
 from advdim_cli.errors import InputError
 from advdim_cli.models.calling import Fit, Trial
 from advdim_cli.models.loading import LoadedModel, ModelOptions, load_model
@@ -78,7 +78,7 @@ def load_subject(options: SubjectOptions) -> Subject:
             named = replace(dataset, labels=np.asarray(mapping)[dataset.labels])
         elif options.classes:
             raise InputError("--classes applies only to image folders and to labels that are text")
-        return _assemble(loaded, fit, name, named, fit.layout, classes, options.bounds)
+        return _assemble(loaded, fit, name, named, classes, options.bounds)
 
     names = list(fit.widths)
     if options.scores is not None:
@@ -125,16 +125,14 @@ def _in_the_datas_units(fit: Fit, loaded: LoadedModel, inputs: Inputs) -> Fit:
     return replace(fit, network=Normalised(fit.network, [0], [ratio])) if pixels and ratio != 1 else fit
 
 
-def _assemble(
-    loaded: LoadedModel, fit: Fit, name: str, dataset: Dataset, layout: Layout, classes: int, bounds: str | None
-) -> Subject:
+def _assemble(loaded: LoadedModel, fit: Fit, name: str, dataset: Dataset, classes: int, bounds: str | None) -> Subject:
     if dataset.labels.max() >= classes:
         at = int(np.argmax(dataset.labels >= classes))
         raise InputError(
             f"sample {at} of {dataset.name} has the label {dataset.labels[at]}, but the model has {classes} classes, "
             "counted from 0"
         )
-    inputs = Inputs.of(dataset, layout, bounds)
+    inputs = Inputs.of(dataset, fit.layout, bounds)
     shuffled = Stream(0, Purpose.PROBE).permutation(len(dataset))
     probe = torch.from_numpy(inputs.read(np.resize(shuffled, PROBE_SAMPLES)))
     fit = _in_the_datas_units(fit, loaded, inputs).observed(name, probe)

@@ -151,6 +151,11 @@ class Sweep(Result, WithRecipe):
         require(self.status.max() < len(Status), "/status holds an unknown code")
         require(len(self.shard) == 2 and 0 <= self.shard[0] < self.shard[1], "its shard is not I of N")
 
+    def sample_tables(self) -> dict[str, np.ndarray]:
+        """The datasets that it holds with a row for each sample, by name."""
+        names = (name for name, slot in self.slots().items() if slot.place == "dataset" and slot.axes[0] == "sample")
+        return {name: table for name in names if (table := getattr(self, name)) is not None}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Attack(Sweep):
@@ -216,8 +221,7 @@ class Attack(Sweep):
         if self.target is None:
             return self
         kept = needed_search(self.status) & (self.target != self.label)
-        names = [name for name, slot in self.slots().items() if slot.place == "dataset" and slot.axes[0] == "sample"]
-        tables: dict[str, Any] = {name: table[kept] for name in names if (table := getattr(self, name)) is not None}
+        tables: dict[str, Any] = {name: table[kept] for name, table in self.sample_tables().items()}
         return replace(self.without_rows(), **tables)
 
     @property
