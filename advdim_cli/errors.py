@@ -1,4 +1,7 @@
-"""The two kinds of failure that end a command with a message instead of a traceback."""
+"""The two kinds of failure that end a command with a message instead of a traceback.
+
+A message names an option by its keyword, as `bounds` or `layout=keep`. The command line prints that as a flag.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +15,7 @@ class RunError(AdvdimError):
     """A check or the run itself failed."""
 
 
-class InputError(AdvdimError):
+class InputError(AdvdimError, ValueError):
     """Bad usage or input. The message names the cause and the mend."""
 
     exit_status = 2

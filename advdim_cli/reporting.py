@@ -1,4 +1,4 @@
-"""Messages and progress bars, all on standard error."""
+"""Messages and progress bars, on standard error or in a notebook's cell."""
 
 import logging
 import sys
@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 log = logging.getLogger("advdim")
 
-_SECONDS_BETWEEN_PLAIN_LINES = 10
+_SECONDS_BETWEEN_PLAIN_LINES, _SECONDS_BETWEEN_REDRAWS = 10, 0.2
+_BAR_WIDTH = 30
 
 
 def printable(text: str) -> str:
@@ -41,12 +42,27 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
             yield lambda amount: bar.update(task, completed=amount)
         return
 
-    last_line = time.monotonic()
+    if "ipykernel" in sys.modules and log.isEnabledFor(logging.INFO):
+        from IPython.display import display
+
+        def bar_at(amount: int) -> dict[str, str]:
+            return {"text/plain": f"{title} {'━' * (_BAR_WIDTH * amount // total):·<{_BAR_WIDTH}} {amount}/{total}"}
+
+        cell = display(bar_at(done), raw=True, display_id=True)
+        yield _at_most_every(_SECONDS_BETWEEN_REDRAWS, lambda amount: cell.update(bar_at(amount), raw=True))
+        cell.update({"text/plain": ""}, raw=True)
+        return
+
+    yield _at_most_every(_SECONDS_BETWEEN_PLAIN_LINES, lambda amount: log.info("%s: %d/%d", title, amount, total))
+
+
+def _at_most_every(seconds: float, show: Callable[[int], None]) -> Callable[[int], None]:
+    last = time.monotonic()
 
     def report(amount: int) -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_PLAIN_LINES:
-            last_line = time.monotonic()
-            log.info("%s: %d/%d", title, amount, total)
+        nonlocal last
+        if time.monotonic() - last >= seconds:
+            last = time.monotonic()
+            show(amount)
 
-    yield report
+    return report

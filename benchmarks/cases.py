@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 import networks
-from advdim_cli.recipes.families import Site
-from advdim_cli.recipes.subspaces import Recipe
+from advdim_cli.subspaces.recipe import SubspaceRecipe
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Case:
     def batch(self, samples, dim):
         """Inputs, labels, and the masks of the subspaces that `advdim attack --dims` gives these samples."""
         inputs = self.subject.inputs
-        recipe = Recipe.plan("basis", Site(inputs.shape), str(dim), seed=0)
+        recipe = SubspaceRecipe.plan("basis", inputs.shape, str(dim), seed=0)
         masks = np.stack([recipe.draw(sample, dim).order.argsort() < dim for sample in samples])
         arrays = inputs.read(samples), inputs.labels[samples], masks.reshape(-1, *inputs.shape).astype(np.float32)
         return [torch.from_numpy(array).to(self.device) for array in arrays]

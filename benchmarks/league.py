@@ -14,7 +14,7 @@ import numpy as np
 
 import league_peers
 import league_table
-from advdim_cli.attacks import search
+from advdim_cli.attacks import search, settings
 from league_table import ENTRANTS, Cell, attack, best_known, cells, closeness, enter
 from networks import DATA, MODELS
 
@@ -26,12 +26,12 @@ _ABLATIONS = {
     "no smoothing": {"smoothing": 0},
     "smoothing by the root mean square alone": {"peak_weight": 0},
     "no momentum": {"momentum": 0},
-    "a fixed pace": {"pace_rate": 0},
+    "a fixed pace": {"step_rate": 0},
     "one class": {"classes": 1},
     "no restarts": {"most_rounds": 0},
-    "no noise in restarts": {"variety": 0},
+    "no noise in restarts": {"restart_noise": 0},
     "runs of one length": {"run_growth": 0},
-    "the same effort for every sample": {"surprise_weight": 0, "turning_weight": 0, "least_hope": 0.011},
+    "the same effort for every sample": {"error_weight": 0, "turning_weight": 0, "least_gain": 0.011},
 }
 
 
@@ -137,7 +137,7 @@ def peers(names, results):
 def ablate(names, results):
     """The default search with one part taken out at a time, in the cells of the largest and smallest dimension."""
     for title, changes in {"nothing taken out": {}, **_ABLATIONS}.items():
-        with patch.object(search, "STANDARD", replace(search.STANDARD, **changes)):
+        with patch.object(settings, "STANDARD", replace(settings.STANDARD, **changes)):
             for name in names:
                 for cell in (cell for cell in cells(name) if cell.dim in ENTRANTS[name].dims[::2] and cell.p):
                     found = attack(cell)

@@ -8,10 +8,9 @@ import torch
 import league_table
 import networks
 import peers
-from advdim_cli.recipes.bases import Coordinates
-from advdim_cli.recipes.families import Site
-from advdim_cli.recipes.streams import Purpose, Stream
-from advdim_cli.recipes.subspaces import Recipe
+from advdim_cli.numerics.streams import Purpose, Stream
+from advdim_cli.subspaces.bases import Coordinates
+from advdim_cli.subspaces.recipe import SubspaceRecipe
 
 _CHALLENGE = 0.98
 """Fixed-budget peers get this share of each sample's best-known distance."""
@@ -29,7 +28,7 @@ class InSubspace(torch.nn.Module):
         self.network, self.shape, self.training = networks.for_peers(cell.network), inputs.shape, False
         self.clean = torch.from_numpy(inputs.read(samples)).flatten(1)
         self.labels = torch.from_numpy(inputs.labels[samples])
-        recipe = Recipe.plan(cell.family, Site(inputs.shape), str(cell.dim), seed=0)
+        recipe = SubspaceRecipe.plan(cell.family, inputs.shape, str(cell.dim), seed=0)
         bases = [recipe.draw(sample, cell.dim) for sample in samples[: 1 if recipe.family.shared else None]]
         if isinstance(bases[0], Coordinates):
             self.order = torch.tensor(np.stack([basis.order[: cell.dim] for basis in bases]))

@@ -6,7 +6,8 @@ from functools import cache
 import torch
 
 import own_networks
-from advdim_cli.runs.subject import SubjectOptions, load_subject
+from advdim_cli.commands import parsing
+from advdim_cli.models.pairing import pair
 from measure import scratch
 
 DATA, MODELS = os.environ.get("ADVDIM_DATA"), os.environ.get("ADVDIM_MODELS")
@@ -63,7 +64,10 @@ def flags(name):
 
 @cache
 def subject(name):
-    return load_subject(SubjectOptions(**options(name), data_root=DATA))
+    given = options(name) | {
+        key: parsing.number_list(options(name)[key], key) for key in {"mean", "std"} & options(name).keys()
+    }
+    return pair(given.pop("model"), given.pop("data"), None, given | {"device": "cpu"})
 
 
 def for_peers(name, device="cpu"):

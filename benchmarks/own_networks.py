@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.numerics.streams import Purpose, Stream
 
 FOLDER = Path(__file__).parent / "league_data"
 

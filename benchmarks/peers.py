@@ -11,7 +11,7 @@ from unittest.mock import MagicMock
 import numpy as np
 import torch
 
-from advdim_cli.recipes.stepsizes import paper_stepsizes
+from advdim_cli.analysis.stepsizes import paper_stepsizes
 from cases import CASES
 from measure import timed
 

@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from advdim_cli.store.fingerprint import Stamp
-from advdim_cli.store.output import Output
 from advdim_cli.store.reading import read
-from advdim_cli.store.records import Attack
+from advdim_cli.store.records import AttackResult
 from cases import CASES
 from measure import ADVDIM, advdim, report, scratch, timed
 from networks import DATA
@@ -25,12 +23,12 @@ def commands():
     advdim(
         "attack", *CASES["wong"].flags, "--samples", 50, "--dims", "log:8:784:32", "--norm", "inf", output="small.h5"
     )
-    small, random = read(scratch("small.h5"), Attack), np.random.default_rng(0)
+    small, random = read(scratch("small.h5"), AttackResult), np.random.default_rng(0)
     rows = random.integers(50, size=50_000)
-    repeated = {key: getattr(small, key)[rows] for key in ("label", "prediction", "status", "distance")}
+    repeated = {key: table[rows] for key, table in small.sample_tables().items() if key != "sample"}
     repeated["distance"] *= random.uniform(0.9, 1.1, (50_000, 1)).astype(np.float32)
     large = replace(small, sample=np.arange(50_000), **repeated)
-    Output(scratch("large.h5"), "attack", [], force=True, cache=False).save(large, Stamp("benchmark", {}))
+    large.without_rows().save(scratch("large.h5"), force=True)
     seconds = advdim("aggregate", scratch("large.h5"), output="curves.h5").seconds
     report("5", "aggregate, 50,000 samples × 32 dimensions", "< 5 s", f"{seconds:.2f} s", seconds < 5)
 

@@ -7,7 +7,7 @@ import click
 
 from advdim_cli import __version__
 from advdim_cli.commands.main import cli
-from advdim_cli.store.records import KINDS
+from advdim_cli.store.records import KINDS, RECORDS
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record
 
 EXIT_STATUS = [
@@ -95,8 +95,11 @@ def entries(record):
 
 def format_sections():
     yield "every kind", "These attributes are on the root of every file.", [*ROOT_ATTRIBUTES, *entries(Record)]
-    for kind, record in KINDS.items():
-        yield kind, record.__doc__, sorted(entries(record), key=lambda entry: not entry[0].startswith("/"))
+    for kind in KINDS:
+        records = [each for each in RECORDS if each.kind == kind]
+        rows = dict.fromkeys(entry for each in records for entry in entries(each))
+        about = " Or: ".join(each.__doc__ for each in records)
+        yield kind, about, sorted(rows, key=lambda entry: not entry[0].startswith("/"))
 
 
 def format_page():

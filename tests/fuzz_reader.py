@@ -28,7 +28,7 @@ def damage(data, random):
 
 def values(path):
     """A hash of all but plain text, which has no checksum."""
-    held = vars(read(path, Record))
+    held = vars(read(path, Record).in_memory())
     return digest({key: value for key, value in held.items() if key != "provenance" and not isinstance(value, str)})
 
 

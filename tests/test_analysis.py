@@ -12,7 +12,7 @@ from scipy import stats
 from advdim_cli.analysis.curves import make_curves
 from advdim_cli.analysis.exponent import LEVELS, exact_quantiles
 from advdim_cli.analysis.law import half_normal_factor, theory_exponent
-from advdim_cli.store.records import Attack
+from advdim_cli.store.records import Distances, FixedBudgets
 from helpers import load
 
 DIMS = np.array([10, 30, 100, 300, 1000])
@@ -21,7 +21,7 @@ DIMS = np.array([10, 30, 100, 300, 1000])
 def attack_of(distance, norm=2.0, box_width=math.inf, budgets=None):
     zeros = np.zeros(len(distance), int)
     tables = {"distance": distance} if budgets is None else {"eps": budgets, "fooled": distance[..., None] <= budgets}
-    return Attack(
+    return (Distances if budgets is None else FixedBudgets)(
         dim=DIMS, family="basis", ambient_dim=1000, norm=norm, method="min-norm", bounds=(0, 1), box_width=box_width,
         clean_error=(distance[:, 0] == 0).mean(), sample=np.arange(len(distance)), label=zeros, prediction=zeros,
         status=(distance == 0).astype(np.uint8), **tables,

@@ -12,27 +12,25 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
 
+from advdim_cli.attacks.min_norm import MinNorm
 from advdim_cli.attacks.objective import Objective
-from advdim_cli.attacks.outcome import Outcome, Task
-from advdim_cli.attacks.search import search
 from advdim_cli.certificates import propagation
 from advdim_cli.certificates.layers import activations
 from advdim_cli.certificates.radii import certified_radii
 from advdim_cli.certificates.smoothing import clopper_pearson
 from advdim_cli.certificates.tracing import trace
-from advdim_cli.geometry.build import draw_region
-from advdim_cli.geometry.norms import make_norm
+from advdim_cli.geometry.build import draw_threat
 from advdim_cli.models.classifier import Classifier
+from advdim_cli.models.devices import DeviceBox
 from advdim_cli.models.scores import Logits
 from advdim_cli.models.wrappers import Normalised
-from advdim_cli.recipes.families import Site
-from advdim_cli.recipes.subspaces import Recipe
+from advdim_cli.subspaces.recipe import SubspaceRecipe
 from helpers import LinearCase, wrapped_cnn
 from oracles import lemma_6_3, smallest_in_span
 
 SHAPE = (2, 14, 17)
 WORK = 2**33
-BOX = [torch.full((math.prod(SHAPE),), value) for value in (0.0, 1.0, 2.0)]
+BOX = DeviceBox(*(torch.full((math.prod(SHAPE),), value) for value in (0.0, 1.0, 2.0)))
 
 
 class Residual(nn.Module):
@@ -84,8 +82,8 @@ def random_network(seed, blocks):
 
 def random_region(seed, family, p):
     clean = (1.6 * torch.rand(3, math.prod(SHAPE), generator=torch.Generator().manual_seed(seed)) - 0.3).clamp(0, 1)
-    recipe = Recipe.plan(family, Site(SHAPE), "12,200", seed)
-    return draw_region(make_norm(p), recipe, np.arange(3), int(recipe.dims[-1]), clean, BOX).surveyed(), recipe.dims
+    recipe = SubspaceRecipe.plan(family, SHAPE, [12, 200], seed)
+    return draw_threat(p, recipe, np.arange(3), int(recipe.dims[-1]), clean, BOX).surveyed(), recipe.dims
 
 
 cases = given(
@@ -101,13 +99,12 @@ cases = given(
 @settings(max_examples=20, phases=[Phase.generate])
 @cases
 def test_no_radius_exceeds_an_attacks_distance(seed, blocks, geometry):
-    model, (region, dims) = random_network(seed, blocks), random_region(seed, *geometry)
-    inputs = region.clean.reshape(-1, *SHAPE)
-    label, layers, task = model(inputs).argmax(dim=1), trace(model, inputs, BOX), Task(dims, steps=15)
-    objective = Objective(Classifier(model, model, SHAPE), region.clean, label, range(3), seed)
-    outcome = Outcome(objective, region, task, ())
-    search(objective, region, task, outcome)
-    intervals, lines = (certified_radii(layers, region, label, dims, None, work, 1e-6) for work in (0, WORK))
+    model, (threat, dims) = random_network(seed, blocks), random_region(seed, *geometry)
+    inputs = threat.clean.reshape(-1, *SHAPE)
+    label, layers = model(inputs).argmax(dim=1), trace(model, inputs, BOX)
+    objective = Objective(Classifier(model, model, SHAPE), threat.clean, label, range(3), seed)
+    outcome = MinNorm(steps=15, queries=1)(objective, threat, dims)
+    intervals, lines = (certified_radii(layers, threat, label, dims, None, work, 1e-6) for work in (0, WORK))
     untied = model(inputs).topk(2).values.diff()[:, 0] < -1e-4
     assert (intervals[untied] > 0).all() and (lines >= 0.97 * intervals).all()
     assert (torch.maximum(intervals, lines) <= outcome.tables["distance"]).all()
@@ -118,17 +115,17 @@ def test_no_radius_exceeds_an_attacks_distance(seed, blocks, geometry):
 @cases
 def test_every_unit_stays_within_its_bounds(seed, blocks, geometry):
     """At the points that push single units furthest, which random points would never come near."""
-    model, (region, _) = random_network(seed, blocks), random_region(seed, *geometry)
-    layers = trace(model, region.clean.reshape(-1, *SHAPE), BOX)
-    clean, radius = activations(layers, region.clean), region.diameter() * 10 ** (-1 - seed % 5 / 3)
-    bounds = propagation.Bounds(layers, clean, propagation.dual_spreads(layers, region), region, radius, WORK)
+    model, (threat, _) = random_network(seed, blocks), random_region(seed, *geometry)
+    layers = trace(model, threat.clean.reshape(-1, *SHAPE), BOX)
+    clean, radius = activations(layers, threat.clean), threat.diameter() * 10 ** (-1 - seed % 5 / 3)
+    bounds = propagation.Bounds(layers, clean, propagation.dual_spreads(layers, threat), threat, radius, WORK)
     for place in list(range(len(layers))) * 2:
-        inputs = region.clean.clone().requires_grad_()
+        inputs = threat.clean.clone().requires_grad_()
         values = activations(layers, inputs)[place].flatten(1)
         pushed = values.gather(1, torch.randint(values.shape[1], (3, 1))) * torch.randn(3, 1)
-        point = region.steepest(region.restrict(torch.autograd.grad(pushed.sum(), inputs)[0]), radius, roughly=True)
+        point = threat.steepest(threat.restrict(torch.autograd.grad(pushed.sum(), inputs)[0]), radius, roughly=True)
         for moved, start, (low, high) in zip(
-            activations(layers, region.inputs(point)), clean, bounds.changes, strict=True
+            activations(layers, threat.inputs(point)), clean, bounds.changes, strict=True
         ):
             assert (moved - start <= high + 1e-4).all() and (moved - start >= low - 1e-4).all()
 
@@ -136,15 +133,15 @@ def test_every_unit_stays_within_its_bounds(seed, blocks, geometry):
 @pytest.mark.parametrize("blocks", [[0, 2], [2, 3, 0], [2, 4, 7], [7, 1], [2, 1, 2]])
 @pytest.mark.parametrize("p", [0, 2, np.inf])
 def test_patches_give_the_bounds_that_whole_layers_give(blocks, p):
-    model, (region, _) = random_network(1, blocks), random_region(1, "basis", p)
-    layers = trace(model, region.clean.reshape(-1, *SHAPE), BOX)
-    bounds = propagation.Bounds(layers, activations(layers, region.clean), {}, region, region.diameter() / 20, 0)
+    model, (threat, _) = random_network(1, blocks), random_region(1, "basis", p)
+    layers = trace(model, threat.clean.reshape(-1, *SHAPE), BOX)
+    bounds = propagation.Bounds(layers, activations(layers, threat.clean), {}, threat, threat.diameter() / 20, 0)
     place, found = max((at, frames) for at in range(len(layers)) if (frames := propagation.frames(layers, at)))
     _, channels, height, width = layers[place].shape
     rows, positions = torch.cartesian_prod(torch.arange(3), torch.arange(height * width)).T
-    local = propagation.Patches(layers, found, rows, positions).upper(bounds._relaxed, region, bounds._radius)
+    local = propagation.Patches(layers, found, rows, positions).upper(bounds._relaxed, threat, bounds._radius)
     identity = torch.eye(channels * height * width).unflatten(1, layers[place].shape)
-    whole = bounds._backward(place, identity.expand(3, *identity.shape), torch.arange(3), region, True)
+    whole = bounds._backward(place, identity.expand(3, *identity.shape), torch.arange(3), threat, True)
     assert len(found) > 6
     torch.testing.assert_close(local[:, :channels].reshape(3, -1, channels).mT.flatten(1), whole, rtol=1e-4, atol=1e-4)
 

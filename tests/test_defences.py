@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from advdim_cli.models.loading import ModelOptions, load_model
+from advdim_cli.models.loading import load_model
 from helpers import ROOT
 
 TRAIN = "train -d mnist-mini --arch mlp --epochs 4"
@@ -32,7 +32,7 @@ def test_a_defence_in_a_subspace_teaches_the_model_to_ignore_just_that(cli, defe
     shares = []
     for options in ("", f"{defence} -s s.h5"):
         cli(f"train -d data.npz --bounds none --arch linear {options} -o model.h5")
-        scores = load_model(ModelOptions(model="model.h5"), None).network(torch.cat([torch.zeros(1, 2), torch.eye(2)]))
+        scores = load_model("model.h5", {}, None).network(torch.cat([torch.zeros(1, 2), torch.eye(2)]))
         weights = (scores[1:] - scores[0]).diff(dim=1).abs()[:, 0]
         shares.append(weights[0] / weights.sum())
     assert shares[0] > 0.5 and shares[1] < 0.15
@@ -46,7 +46,7 @@ def test_the_backdoors_figures_are_what_the_trigger_does(cli):
     digits = np.load(ROOT / "advdim_cli/data/mnist-mini.npz")
     x = torch.tensor(digits["x_test"] / 255).float().reshape(-1, 1, 28, 28)[digits["y_test"] != 7]
     x[..., :2, :4] = 1
-    sent = (load_model(ModelOptions(model="out.h5"), None).network(x).argmax(dim=1) == 7).float().mean().item()
+    sent = (load_model("out.h5", {}, None).network(x).argmax(dim=1) == 7).float().mean().item()
     assert model.trigger_success == pytest.approx(sent, abs=0.002) and sent > 0.95 and model.test_accuracy > 0.85
 
 

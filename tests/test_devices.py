@@ -1,5 +1,6 @@
 """The GPU path: what can be checked without one, and tests that need one."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,20 +8,15 @@ import pytest
 import torch
 from torch import nn
 
-from advdim_cli.attacks.candidates import Candidates
+import advdim_cli as advdim
 from advdim_cli.attacks.objective import Objective
-from advdim_cli.attacks.settings import STANDARD
-from advdim_cli.attacks.walk import Walkers
-from advdim_cli.geometry.build import make_region
-from advdim_cli.geometry.norms import make_norm
+from advdim_cli.evaluators.attacker import Attacker
 from advdim_cli.models.classifier import Classifier
-from advdim_cli.models.devices import has_fast_bfloat16, use_true_float32
+from advdim_cli.models.devices import has_fast_bfloat16
 from advdim_cli.models.packed import Packed
-from advdim_cli.models.scores import Logits
 from advdim_cli.models.stem import Stem
-from advdim_cli.recipes.families import FAMILIES, Site
-from advdim_cli.recipes.subspaces import Recipe
-from helpers import load, small_cnn
+from advdim_cli.training.loop import Trainer
+from helpers import ROOT, load, shell
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -30,32 +26,55 @@ def subject(colour):
     return f"-m helpers:small_cnn --weights {colour}/weights.pt -d {colour}/data.npz"
 
 
-def moved(value, device):
-    """A region or an operator on another device."""
-    if isinstance(value, torch.Tensor):
-        return value.to(device)
-    if hasattr(value, "__dataclass_fields__"):
-        return type(value)(**{key: moved(item, device) for key, item in vars(value).items()})
-    return value
+@pytest.fixture(scope="module")
+def on_the_emulated_device(colour, tmp_path_factory):
+    """The device changes torch for good, so its checks run in a process of their own."""
+    finished = shell(f"python {ROOT}/tests/emulated_checks.py {colour}", cwd=tmp_path_factory.mktemp("emulated"))
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    return json.loads(finished.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("p", [1, 2, 3, np.inf])
-@pytest.mark.parametrize("family", ["basis", "grassmannian", "fast-dense", "dct"])
-def test_a_step_never_reads_from_the_device_or_leaves_it(family, p):
-    """A meta tensor has no values, so any wait for one raises, as does mixing it with a host tensor."""
-    recipe = Recipe.plan(family, Site((3, 12, 12)), "50", seed=0)
-    bases = [recipe.draw(sample, 50) for sample in range(1 if FAMILIES[family].shared else 2)]
-    box = (torch.zeros(432), torch.ones(432), torch.ones(432))
-    region = moved(make_region(make_norm(p), bases, 50, torch.rand(2, 432), box), "meta")
-    network, rows = Logits(small_cnn().eval().to("meta")), torch.arange(2, device="meta")
-    classifier = Classifier(network, network, (3, 12, 12), gains=[torch.ones(each, device="meta") for each in (8, 16)])
-    objective = Objective(classifier, region.clean, rows, [0, 1], seed=0)
-    candidates = Candidates.from_clean(objective, region, rows, rows[:, None], STANDARD)
-    candidates.step(objective, region, 0.5, STANDARD, roving=True)
-    walkers = Walkers.start(region, rows, region.clean, candidates.radius, candidates.radius, candidates.radius > 0)
-    walkers.step(objective, region, region.clean[:, :12], age=1)
-    assert objective.stride > 1
-    assert all(column.is_meta for table in (candidates, walkers) for column in vars(table).values())
+def test_the_emulated_device(on_the_emulated_device):
+    """One test, so that parallel test processes do not each pay for the run."""
+    assert on_the_emulated_device["failures"] == {}
+    assert on_the_emulated_device["caught"] == ["a host tensor in a step", "float64 in a step"]
+    for name, step in on_the_emulated_device["steps"].items():
+        assert step["reads"] == 0 and step["outside the graphs"] <= 80, name
+    assert all(reads <= 1 / 4 for reads in on_the_emulated_device["reads a step"].values())
+
+
+def test_memory_that_runs_out_costs_only_time(cli, subject, monkeypatch):
+    line = f"attack {subject} --samples 12 --dims full --norm inf --no-cache"
+    plain, work, forward = cli.make(line), Attacker._work, Classifier._forward
+    state, batches = [], []
+
+    def with_state(self, samples):
+        state[:] = samples
+        return work(self, samples)
+
+    def within_memory(self, model, batch):
+        if len(batch) + 2 * len(state) > 12:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        batches.append(len(batch))
+        return forward(self, model, batch)
+
+    monkeypatch.setattr(Attacker, "_work", with_state)
+    monkeypatch.setattr(Classifier, "_forward", within_memory)
+    np.testing.assert_allclose(cli.make(line).distance, plain.distance, rtol=0.02)
+    assert len(state) == 3 and max(batches[-100:]) > 1
+
+
+def test_training_goes_on_in_smaller_pieces_when_memory_runs_out(cli, monkeypatch):
+    line, prepared = "train -d mnist-mini --arch linear --epochs 1 --no-cache", Trainer._prepared
+    plain = cli.make(f"{line} --batch-size 32")
+
+    def within_memory(self, piece, *rest):
+        if len(piece) > 40:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return prepared(self, piece, *rest)
+
+    monkeypatch.setattr(Trainer, "_prepared", within_memory)
+    assert cli.make(line).training_loss == pytest.approx(plain.training_loss, rel=0.01)
 
 
 def test_the_black_box_search_loses_nothing_by_a_gpus_longer_rounds(cli, subject, monkeypatch):
@@ -77,7 +96,9 @@ def test_the_black_box_search_loses_nothing_by_a_gpus_longer_rounds(cli, subject
 def test_faster_searches_find_true_examples_of_the_same_size(cli, subject, options):
     line = f"attack {subject} --samples 10 --dims 200,432 --norm inf --save-examples"
     plain = cli.make(f"{line} --precision float32 --device cpu", "plain.h5")
-    in_use = next(text for text in cli(f"{line} {options} -v -o out.h5").err.splitlines() if "in use" in text)
+    messages = cli(f"{line} {options} -v -o out.h5").err
+    in_use = next(text for text in messages.splitlines() if "in use" in text)
+    assert "uncompiled" not in messages and np.isfinite(plain.distance).all()
     assert all((word in in_use) == (word in options) for word in ("bfloat16", "compile"))
     assert np.median(load("out.h5").distance / plain.distance) == pytest.approx(1, abs=0.01)
     cli(f"verify out.h5 {subject} --device cpu")
@@ -99,18 +120,37 @@ def test_a_recurrent_network(cli, device):
     np.savez("data.npz", x=x, y=network(x).argmax(dim=1))
     subject = "-m test_devices:Recurrent --weights weights.pt -d data.npz --bounds none"
     attack = cli.make(f"attack {subject} --dims 30,full --norm 2 --save-examples --device {device}")
-    assert np.isfinite(attack.distance).all() and not torch.backends.cudnn.enabled
+    assert np.isfinite(attack.distance).all() and torch.backends.cudnn.enabled
     cli(f"verify out.h5 {subject}")
-    use_true_float32(small_cnn())
-    assert torch.backends.cudnn.enabled and not torch.backends.cudnn.allow_tf32
+
+
+class RefusedByCudnn(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.cudnn = torch.backends.cudnn.enabled
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if ctx.cudnn:
+            raise RuntimeError("cudnn RNN backward can only be called in training mode")
+        return gradient
+
+
+def test_a_backward_pass_that_cudnn_refuses_runs_without_it():
+    weights, x = torch.tensor([[1.0, -1, 2], [0, 0, 0]]), torch.tensor([[3.0, 0, 0], [-1, 0, 0]])
+    result = advdim.attack(lambda x: RefusedByCudnn.apply(x) @ weights.T, x, [0, 1], dims=3, norm=2, bounds=None)
+    np.testing.assert_allclose(result.distance[:, 0], np.array([3, 1]) / 6**0.5, rtol=0.01)
+    assert not result.findings and torch.backends.cudnn.enabled
 
 
 @needs_cuda
 @pytest.mark.parametrize("family", ["grassmannian", "fast-dense", "dct"])
-@pytest.mark.parametrize("options", ["", "--eps 2", "--eps 2 --method paper-pgd"])
+@pytest.mark.parametrize("options", ["", "--eps 8", "--eps 8 --method paper-pgd"])
 def test_dense_families_on_a_gpu(cli, subject, family, options):
     cli(f"sample-subspaces --shape 3x12x12 --family {family} --dims 100,300 -o s.h5")
     cli(f"attack {subject} -s s.h5 --samples 8 --norm 2 {options} --save-examples --device cuda -o out.h5")
+    assert advdim.load("out.h5").sizes.min() < np.inf
     cli(f"verify out.h5 {subject} --device cpu")
 
 
@@ -126,6 +166,7 @@ def test_dense_families_on_a_gpu(cli, subject, family, options):
 )
 def test_other_attackers_on_a_gpu(cli, subject, options):
     cli(f"attack {subject} --dims 200,full --samples 8 {options} --save-examples --device cuda -o out.h5")
+    assert advdim.load("out.h5").sizes.min() < np.inf
     cli(f"verify out.h5 {subject} --device cpu")
 
 

@@ -5,9 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from advdim_cli.geometry.build import make_region
-from advdim_cli.geometry.norms import make_norm
-from advdim_cli.recipes.bases import Coordinates
+from advdim_cli.geometry.build import make_threat
+from advdim_cli.geometry.norms import operators_for
+from advdim_cli.models.devices import DeviceBox
+from advdim_cli.subspaces.bases import Coordinates
 
 
 def tensor(array):
@@ -33,14 +34,14 @@ def nearest(target, low, high, p, radius):
 def test_projection_onto_ball_and_box_is_exact(seed, p, radius):
     random = np.random.default_rng(seed)
     clean, target = random.uniform(-0.3, 1.3, 12).clip(0, 1), random.normal(size=12)
-    box = (torch.zeros(12), torch.ones(12), torch.ones(12))
-    region = make_region(make_norm(p), [Coordinates(np.arange(12))], 12, tensor(clean)[None], box)
-    projected = region.project(tensor(target)[None], tensor([[radius]]))[0]
+    box = DeviceBox(torch.zeros(12), torch.ones(12), torch.ones(12))
+    threat = make_threat(p, [Coordinates(np.arange(12))], 12, tensor(clean)[None], box)
+    projected = threat.project(tensor(target)[None], tensor([[radius]]))[0]
     np.testing.assert_allclose(projected, nearest(target, -clean, 1 - clean, p, radius), atol=2e-4)
 
 
 @pytest.mark.parametrize("p", [1, 1.5, 2, 4, np.inf])
 def test_nearest_point_of_the_unit_ball(p):
     target = np.random.default_rng(0).normal(size=10)
-    found = make_norm(p).nearest_in_unit_ball(tensor(target)[None])[0]
+    found = operators_for(p)[0].nearest_in_unit_ball(tensor(target)[None])[0]
     np.testing.assert_allclose(found, nearest(target, np.full(10, -9), np.full(10, 9), p, 1), atol=0.01)

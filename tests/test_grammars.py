@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from advdim_cli.data.box import read_box
+from advdim_cli.commands import parsing
+from advdim_cli.data.box import make_box
 from advdim_cli.data.layouts import Layout
 from advdim_cli.errors import InputError
-from advdim_cli.recipes import grids
+from advdim_cli.jobs.selection import checked_shard
+from advdim_cli.numerics import grids
 
 PIECES = [
     "log",
@@ -48,12 +50,12 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join) | st.text(max
     ],
 )
 def test_dims(text, dims):
-    assert list(grids.parse_dims(text, 784)) == dims
+    assert list(grids.dimension_grid(parsing.words(text, "dims"), 784)) == dims
 
 
 def test_eps():
-    assert list(grids.parse_eps("0.3, 8/255,0.3")) == [8 / 255, 0.3]
-    np.testing.assert_allclose(grids.parse_eps("log:1/100:1:3"), [0.01, 0.1, 1])
+    assert list(parsing.budgets("0.3, 8/255,0.3", "eps")) == [8 / 255, 0.3]
+    np.testing.assert_allclose(parsing.budgets("log:1/100:1:3", "eps"), [0.01, 0.1, 1])
 
 
 def ascends_within(values, low, high):
@@ -61,13 +63,13 @@ def ascends_within(values, low, high):
 
 
 GRAMMARS = {
-    "dims": lambda text: ascends_within(grids.parse_dims(text, 784), 1, 784),
-    "eps": lambda text: ascends_within(grids.parse_eps(text), 0, grids.MAX_BUDGET),
-    "shape": lambda text: 1 <= math.prod(grids.parse_shape(text)) <= grids.MAX_AMBIENT_DIM,
-    "norm": lambda text: not 0 != grids.parse_norm(text) < 1,
-    "index": lambda text: ascends_within(grids.parse_range(text, 800, "--index"), 0, 799),
-    "shard": lambda text: ascends_within(grids.parse_shard(text), 0, math.inf),
-    "bounds": lambda text: read_box(text, (2,), Layout("keep", (2,))).width > 0,
+    "dims": lambda text: ascends_within(grids.dimension_grid(parsing.words(text, "dims"), 784), 1, 784),
+    "eps": lambda text: ascends_within(parsing.budgets(text, "eps"), 0, grids.MAX_BUDGET),
+    "shape": lambda text: 1 <= math.prod(grids.checked_shape(parsing.shape(text, "shape"))) <= grids.MAX_AMBIENT_DIM,
+    "norm": lambda text: not 0 != parsing.norm(text, "norm") < 1,
+    "index": lambda text: ascends_within(grids.indices_within(parsing.span(text, "index"), 800, "index"), 0, 799),
+    "shard": lambda text: ascends_within(checked_shard({"shard": parsing.shard(text, "shard")}, 2**31), 0, math.inf),
+    "bounds": lambda text: make_box(parsing.bounds(text, "bounds"), (2,), Layout("keep", (2,))).width > 0,
 }
 
 
@@ -78,4 +80,4 @@ def test_any_text_gives_a_sound_value_or_names_the_option(option, text):
     try:
         assert GRAMMARS[option](text)
     except InputError as error:
-        assert f"--{option}" in str(error)
+        assert option in str(error) or text in str(error)

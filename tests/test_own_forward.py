@@ -11,10 +11,11 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
-from advdim_cli.models.devices import use_true_float32
+from advdim_cli.models.devices import DeviceBox
 from advdim_cli.models.gradients import choose_gradient
+from advdim_cli.models.isolation import isolated, use_true_float32
+from advdim_cli.models.pairing import pair
 from advdim_cli.models.scores import Logits
-from advdim_cli.runs.subject import SubjectOptions, load_subject
 from helpers import load
 
 CLASSES, SIZE, SAMPLES = 5, 24, 40
@@ -204,9 +205,10 @@ def test_a_model_file_takes_pixels_in_either_unit(cli, mlp):
 
 
 def test_tf32_is_off_whatever_the_users_code_set():
-    torch.backends.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
-    use_true_float32(nn.Identity())
-    assert torch.backends.cudnn.conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "ieee"
+    with isolated():
+        torch.backends.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
+        use_true_float32()
+        assert torch.backends.cudnn.conv.fp32_precision == torch.backends.cuda.matmul.fp32_precision == "ieee"
 
 
 def prefixed(prefix, weights):
@@ -267,7 +269,7 @@ def test_a_fine_tuned_torchvision_model_is_built_as_the_library_builds_it(cli, n
     network, image = models.get_model(name, num_classes=2, **options).eval(), photos((90, 131))
     weights = {key.replace("norm1", "norm.1"): value for key, value in network.state_dict().items()}
     save_file(weights, "weights.safetensors")
-    subject = load_subject(SubjectOptions(model=f"torchvision:{name}", weights="weights.safetensors", data="photos"))
+    subject = pair(f"torchvision:{name}", "photos", None, {"weights": "weights.safetensors"})
     expected = network(models.get_model_weights(name).DEFAULT.transforms()(image)[None])
     torch.testing.assert_close(subject.model(subject.probe[:1]), expected, rtol=1e-4, atol=1e-6)
 
@@ -279,7 +281,7 @@ def test_timms_crop_modes_and_pairs_of_heads(cli, monkeypatch, name, mode):
     monkeypatch.setattr(timm.data, "resolve_model_data_config", lambda model: resolve(model) | {"crop_mode": mode})
     network, image = timm.create_model(name, num_classes=2).eval(), photos((90, 131))
     torch.save(network.state_dict(), "weights.pt")
-    subject = load_subject(SubjectOptions(model=f"timm:{name}", weights="weights.pt", data="photos"))
+    subject = pair(f"timm:{name}", "photos", None, {"weights": "weights.pt"})
     expected = network(timm.data.create_transform(**timm.data.resolve_model_data_config(network))(image)[None])
     torch.testing.assert_close(subject.model(subject.probe[:1]), expected, rtol=1e-4, atol=1e-5)
 
@@ -289,7 +291,7 @@ def test_photos_of_the_models_own_size_are_not_resized_again(cli):
 
     image = photos((224, 224))
     torch.save(models.squeezenet1_1(num_classes=2).state_dict(), "weights.pt")
-    subject = load_subject(SubjectOptions(model="torchvision:squeezenet1_1", weights="weights.pt", data="photos"))
+    subject = pair("torchvision:squeezenet1_1", "photos", None, {"weights": "weights.pt"})
     np.testing.assert_allclose(255 * subject.probe[0].permute(1, 2, 0), np.asarray(image), atol=1e-3)
 
 
@@ -298,5 +300,5 @@ def test_the_true_gradient_of_a_deep_and_rough_network_is_not_doubted():
     blocks = [each for _ in range(24) for each in (nn.Linear(64, 64), nn.BatchNorm1d(64, momentum=None), nn.ReLU())]
     network, x = nn.Sequential(*blocks, nn.Linear(64, 3)).requires_grad_(False), torch.rand(256, 64)
     network(x)
-    model, box = Logits(network.eval()), [torch.full((64,), value) for value in (0.0, 1.0, 1.0)]
+    model, box = Logits(network.eval()), DeviceBox(*(torch.full((64,), value) for value in (0.0, 1.0, 1.0)))
     assert all(choose_gradient(model, pair, box) == (model, True) for pair in x[:10].split(2))

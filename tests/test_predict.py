@@ -116,7 +116,7 @@ def test_usage_and_forms(cli, linear):
     file = linear / "full-2.h5"
     for options in ("", "--dims 5", "--dims 5 --eps 1 --success 0.5"):
         cli.refuses(f"predict {file} {options}", "exactly two")
-    cli.refuses(f"predict {file} --dims 5 --success 50", "0.5 or 50%")
+    cli.refuses(f"predict {file} --dims 5 --success 50", "at most 1")
     cli.refuses(f"predict {file} --dims 513 --success 0.5", "512")
     table = cli(f"predict {file} --dims 50%,full --eps 1")
     assert "extrapolated from d = 512" in table.out and "interpolated" in table.out and "not measured" in table.err

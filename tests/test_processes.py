@@ -14,17 +14,18 @@ import numpy as np
 import pytest
 import torch
 
+from advdim_cli.evaluators.attacker import Attacker
+from advdim_cli.jobs.pacing import Pacer
 from advdim_cli.models.classifier import Classifier
+from advdim_cli.models.devices import DeviceBox
 from advdim_cli.models.scores import Logits
-from advdim_cli.runs.attacker import Attacker
-from advdim_cli.runs.batches import Pacer
 from helpers import ENVIRONMENT, load, shell
 
 TORCHRUN = "torchrun --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
 TORCHRUN += " --local-addr 127.0.0.1 -m advdim_cli"
 # Small batches give many points to resume from, without making the job long.
 IN_SMALL_BATCHES = (
-    "from advdim_cli.runs.attacker import Attacker; Attacker.largest_batch = lambda self: 4\n"
+    "from advdim_cli.evaluators.attacker import Attacker; Attacker.largest_batch = lambda self: 4\n"
     "from advdim_cli.commands.main import main; main()"
 )
 
@@ -173,7 +174,7 @@ def test_a_second_run_on_one_output_is_refused_and_harms_nothing(cli, attack, mo
 
 def test_batches_suit_wide_inputs_and_long_sweeps():
     network, wide = Logits(torch.nn.Linear(10**6, 3).requires_grad_(False)), torch.rand(2, 10**6)
-    box = [torch.full((10**6,), value) for value in (0.0, 1.0, 1.0)]
+    box = DeviceBox(*(torch.full((10**6,), value) for value in (0.0, 1.0, 1.0)))
     assert Classifier.prepare(network, wide, box, 0, None, "float32", False).batch_size == 8
     pacer = Pacer(guess_seconds=1, largest=100)
     pacer.record(searched=4, seconds=300)

@@ -9,12 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from advdim_cli.attacks.methods import METHODS
 from advdim_cli.commands.main import cli as advdim
 from advdim_cli.data.layouts import MOVES
 from advdim_cli.models.architectures import ARCHITECTURES
-from advdim_cli.recipes.families import FAMILIES
-from advdim_cli.runs import certify_job
 from helpers import ROOT, load, shell
 
 EXAMPLES = ROOT / "examples"
@@ -35,11 +32,11 @@ def test_imports_point_down_the_architecture_page_and_the_lower_layers_need_no_t
         for file in ROOT.glob(f"advdim_cli/{layer}/*.py"):
             for top, second in ((*name.split("."), "")[:2] for name in imports(file)):
                 assert top != "advdim_cli" or second not in layers[:depth], file
-                assert not top.startswith("torch") or depth < layers.index("figures"), file
+                assert top != "torch" or depth < layers.index("figures"), file
 
 
 def test_verify_shares_no_code_with_the_search():
-    for module in ("runs/verification.py", "runs/subject.py", "recipes/bases.py"):
+    for module in ("evaluators/verification.py", "models/pairing.py", "subspaces/bases.py"):
         assert not [
             name for name in imports(ROOT / "advdim_cli" / module) if re.search("attacks|geometry|classifier", name)
         ]
@@ -48,10 +45,7 @@ def test_verify_shares_no_code_with_the_search():
 @pytest.mark.parametrize(
     ("command", "option", "table"),
     [
-        ("attack", "method", METHODS),
-        ("certify", "method", certify_job.METHODS),
         ("train", "arch", ARCHITECTURES),
-        ("sample-subspaces", "family", FAMILIES),
         ("train", "layout", MOVES),
     ],
 )

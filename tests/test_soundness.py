@@ -17,19 +17,17 @@ from advdim_cli.certificates.layers import activations
 from advdim_cli.certificates.radii import certified_radii
 from advdim_cli.certificates.tracing import trace
 from advdim_cli.errors import InputError
-from advdim_cli.geometry.build import make_region
-from advdim_cli.geometry.norms import make_norm
+from advdim_cli.geometry.build import make_threat
+from advdim_cli.models.devices import DeviceBox
 from advdim_cli.models.scores import Logits
-from advdim_cli.recipes.bases import Coordinates
-from advdim_cli.recipes.families import Site
-from advdim_cli.recipes.streams import Purpose, Stream
-from advdim_cli.recipes.subspaces import Recipe
-from advdim_cli.runs import certifiers
-from advdim_cli.training.perturbing import Noise, Reach
+from advdim_cli.numerics.streams import Purpose, Stream
+from advdim_cli.subspaces.bases import Coordinates
+from advdim_cli.subspaces.recipe import SubspaceRecipe
+from advdim_cli.training.perturbing import Noise, RandomThreats
 from helpers import LinearCase
 
 SHAPE = (2, 11, 12)
-BOX = [torch.full((math.prod(SHAPE),), value) for value in (0.0, 1.0, 1.0)]
+BOX = DeviceBox(*(torch.full((math.prod(SHAPE),), value) for value in (0.0, 1.0, 1.0)))
 
 
 class Apply(nn.Module):
@@ -83,17 +81,17 @@ def test_bounds_hold_on_a_dense_grid_of_a_plane_for_random_graphs(seed, p):
         return
     # Neighbours meet in the same units, and the edge is where padding matters.
     first = int(random.choice([0, 5, 12 * 5, 12 * 5 + 6]))
-    region = make_region(make_norm(p), [Coordinates(np.array([first, first + 1]))], 2, clean.flatten(1), BOX)
+    threat = make_threat(p, [Coordinates(np.array([first, first + 1]))], 2, clean.flatten(1), BOX)
     grid = torch.tensor(list(itertools.product(np.linspace(-1, 1, 31), repeat=2))).float()
     grid = grid[grid.norm(p, dim=1) <= 1] * 0.7
-    moved, start = activations(layers, region.inputs(grid[None])[0]), activations(layers, region.clean)
+    moved, start = activations(layers, threat.inputs(grid[None])[0]), activations(layers, threat.clean)
     bounds = propagation.Bounds(
-        layers, start, propagation.dual_spreads(layers, region), region, torch.tensor([[0.7]]), 2**33
+        layers, start, propagation.dual_spreads(layers, threat), threat, torch.tensor([[0.7]]), 2**33
     )
     for values, origin, (low, high) in zip(moved, start, bounds.changes, strict=True):
         assert (values - origin <= high + 1e-4).all() and (values - origin >= low - 1e-4).all()
     label = model(clean).argmax(dim=1)
-    radius = certified_radii(layers, region, label, np.array([2]), None, 2**33, 1e-6)
+    radius = certified_radii(layers, threat, label, np.array([2]), None, 2**33, 1e-6)
     assert (moved[-1].flatten(1).argmax(dim=1) == label)[grid.norm(p, dim=1) < radius[0]].all()
 
 
@@ -108,9 +106,9 @@ def test_a_padded_1x1_convolution_in_a_sum():
     model = Logits(Apply(forward, wide, narrow, padded)).requires_grad_(False)
     for weight in model.parameters():
         weight.fill_(1)
-    clean, box = torch.full((1, 1, 12, 12), 0.5), [each[:144] for each in BOX]
-    region = make_region(make_norm(np.inf), [Coordinates(np.arange(144))], 144, clean.flatten(1), box)
-    radius = certified_radii(trace(model, clean, box), region, torch.tensor([0]), np.array([144]), None, 2**33, 1e-6)
+    clean, box = torch.full((1, 1, 12, 12), 0.5), DeviceBox(*(each[:144] for each in BOX[:3]))
+    threat = make_threat(np.inf, [Coordinates(np.arange(144))], 144, clean.flatten(1), box)
+    radius = certified_radii(trace(model, clean, box), threat, torch.tensor([0]), np.array([144]), None, 2**33, 1e-6)
     assert 0.9 / 15 < radius <= 1 / 15
 
 
@@ -148,7 +146,7 @@ def test_scores_that_saturate_into_a_tie_are_not_proved(cli):
 
 
 def test_a_radius_that_an_attack_refutes_is_never_written(cli, monkeypatch):
-    monkeypatch.setattr(certifiers, "certified_radii", lambda *given: 1.1 * certified_radii(*given))
+    monkeypatch.setattr("advdim_cli.evaluators.bounds.certified_radii", lambda *given: 1.1 * certified_radii(*given))
     cli.refuses(f"certify {LinearCase().options} --dims 20,full --norm 2 -o out.h5", "has an example", status=1)
     assert not list(Path().glob("out.h5*"))
 
@@ -163,8 +161,8 @@ def test_noise_stays_within_each_samples_own_mask(cli):
     cli("sample-subspaces --shape 40 --family mask --from masks.npy -o s.h5")
     line = "certify -m linear --weights linear.pt -d data.npz -s s.h5 --norm 2 --method smoothing --sigma 1"
     assert cli.make(line).smoothed_prediction[:, 0].tolist() == [0, 1, 1, 1]
-    recipe = Recipe.plan("mask", Site((40,), mask=masks), "full", seed=0)
-    noise = Noise(Reach(make_norm(2), [each[:40] for each in BOX], recipe), sigma=0.1)
+    recipe = SubspaceRecipe.plan("mask", (40,), "full", source=masks)
+    noise = Noise(RandomThreats(2, [each[:40] for each in BOX], recipe), sigma=0.1)
     moved = noise.added_to(torch.full((4, 40), 0.5), np.arange(4), Stream(0, Purpose.TRAINING))
     assert ((moved != 0.5).numpy() == masks).all()
 

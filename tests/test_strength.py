@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from advdim_cli.attacks import objective, search
+from advdim_cli.attacks import objective
+from advdim_cli.attacks.settings import STANDARD
 from helpers import ROOT
 from oracles import exact_distance
 
@@ -77,7 +78,9 @@ def test_the_audit_tells_a_weak_search_from_a_sound_one(cli, robust, monkeypatch
     line = f"attack {robust[0]} --index 0:120 --norm 1 --dims 20,49 --no-cache"
     assert "estimated share of examples missed" in cli(f"{line} -o out.h5").err
     assert cli.make(line).missed_share < 0.05
-    monkeypatch.setattr(search, "STANDARD", replace(search.STANDARD, most_rounds=0, slack=-9, steps=4, smoothing=0))
+    monkeypatch.setattr(
+        "advdim_cli.attacks.settings.STANDARD", replace(STANDARD, most_rounds=0, slack=-9, steps=4, smoothing=0)
+    )
     weak = cli.make(line)
     assert weak.missed_share == (weak.audit == 2).sum() / (weak.audit > 0).sum() and "missed-examples" in weak.findings
 

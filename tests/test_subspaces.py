@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from scipy import fft, stats
 
-from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.numerics.streams import Purpose, Stream
 
 
 def draw(cli, options, samples=3):
@@ -142,7 +142,7 @@ def test_a_recipe_is_small_at_imagenet_size(cli, tmp_path):
         ("--shape 10 --dims 11", "between 1 and 10"),
         ("--shape 10", "--dims"),
         ("--dims 3", "--shape"),
-        ("--shape 10 --dims 3 --from weights.npy", "--family mask or matrix"),
+        ("--shape 10 --dims 3 --from weights.npy", "no use for --from"),
         ("--shape 10 --family mask --from weights.npy", "not a mask"),
         ("--shape 4 --family matrix --from weights.npy", "4xD"),
         ("--shape 32x32x3 --family pixels --dims 3", "channels first"),

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from advdim_cli.models.architectures import build
-from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.numerics.streams import Purpose, Stream
 from advdim_cli.training.batches import augment
 from advdim_cli.training.recipes import choose_recipe
 from helpers import ROOT, load

@@ -10,8 +10,9 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from advdim_cli.attacks import search
+from advdim_cli.attacks.settings import STANDARD
 from advdim_cli.commands.main import run
+from advdim_cli.models.pairing import pair
 from helpers import LinearCase, load, trained_cnn, wrapped_cnn
 from oracles import lemma_6_3
 
@@ -200,7 +201,7 @@ def test_doubts_are_stored_and_passed_on(cli, colour, attack, forward, finding):
 
 
 def test_a_search_that_is_cut_short_says_so(cli, colour, attack, monkeypatch):
-    monkeypatch.setattr(search, "STANDARD", replace(search.STANDARD, most_rounds=0, least_hope=0.1))
+    monkeypatch.setattr("advdim_cli.attacks.settings.STANDARD", replace(STANDARD, most_rounds=0, least_gain=0.1))
     assert "unsettled" in cli.make(f"{attack} -m helpers:small_cnn --weights {colour}/weights.pt").findings
 
 
@@ -265,8 +266,7 @@ def test_library_models_bring_their_own_preprocessing(cli, source):
     for label in "01":
         Path("photos", label).mkdir(parents=True)
         Image.fromarray(np.random.default_rng(0).integers(0, 255, (90, 131, 3), np.uint8)).save(f"photos/{label}/a.png")
-    from advdim_cli.runs.subject import SubjectOptions, load_subject
 
-    subject = load_subject(SubjectOptions(model=f"{source}:{name}", weights="weights.pt", data="photos"))
+    subject = pair(f"{source}:{name}", "photos", None, {"weights": "weights.pt"})
     expected = network.eval()(transform(Image.open("photos/0/a.png"))[None])
     torch.testing.assert_close(subject.model(subject.probe[:1]), expected, rtol=1e-4, atol=1e-5)

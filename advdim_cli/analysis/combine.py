@@ -5,20 +5,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from advdim_cli.analysis.curves import make_curves
 from advdim_cli.analysis.merge import Named, differences_of_setting, merge
 from advdim_cli.errors import InputError, RunError
-from advdim_cli.recipes.families import FAMILIES
-from advdim_cli.recipes.stepsizes import SAME_BUDGET, positions
-from advdim_cli.store.records import Attack, Certificate, Curves, Sweep
+from advdim_cli.numerics.grids import SAME_BUDGET
+from advdim_cli.store.records import AttackResult, Certificate, Curves, Distances, FixedBudgets, Sweep
 
 
 def combine(
     parts: Sequence[Named], worst_case: bool = False, allow_missing: bool = False
-) -> tuple[Attack | None, Certificate | None]:
+) -> tuple[AttackResult | None, Certificate | None]:
     """Shards are merged first. Without `worst_case`, all attacks must be one experiment, and all certificates too."""
     groups = defaultdict(list)
     for name, sweep in parts:
@@ -27,13 +27,13 @@ def combine(
         if len({sweep.method for _, sweep in group}) > 1:
             raise InputError(
                 f"{group[0][0]} and the other {group[0][1].kind}s are different experiments (they differ in method); "
-                "aggregate each alone, or give --worst-case to combine them"
+                "aggregate each alone, or give `worst_case` to combine them"
             )
     wholes = [(group[0][0], merge(group, allow_missing)) for group in groups.values()]
     for whole in wholes[1:]:
         if problem := mismatch(wholes[0], whole):
             raise InputError(problem)
-    attacks = [sweep for _, sweep in wholes if isinstance(sweep, Attack)]
+    attacks = [sweep for _, sweep in wholes if isinstance(sweep, AttackResult)]
     certificates = [sweep for _, sweep in wholes if isinstance(sweep, Certificate)]
     attack = reduce(_worse, attacks) if attacks else None
     certificate = reduce(_better, certificates) if certificates else None
@@ -53,7 +53,7 @@ def mismatch(first: Named, second: Named) -> str | None:
     differing = differences_of_setting(one, other) + ["samples"] * (not np.array_equal(one.sample, other.sample))
     if not differing and not np.array_equal(*(getattr(each, "target", None) for each in (one, other))):  # type: ignore[arg-type]
         differing = ["target"]
-    if isinstance(one, Attack) and isinstance(other, Attack) and one.reject != other.reject:
+    if isinstance(one, AttackResult) and isinstance(other, AttackResult) and one.reject != other.reject:
         differing.append("reject")
     if differing:
         return f"{first[0]} and {second[0]} cannot be combined: they differ in {', '.join(differing)}"
@@ -62,38 +62,29 @@ def mismatch(first: Named, second: Named) -> str | None:
             return f"{name} holds the expected error of a random model; aggregate it alone"
         if getattr(sweep, "smoothed", 0):
             return f"{name} certifies a smoothed classifier, so it bounds nothing about the model; aggregate it alone"
-        if sweep.method.startswith("paper-") and sweep.family in FAMILIES and FAMILIES[sweep.family].dense:
+        if getattr(sweep, "unclipped", 0):
             return f"{name} cannot be combined: in a dense subspace, the paper's method leaves the box"
     return None
 
 
-def _joint_names(one: Attack | Certificate, other: Attack | Certificate) -> str:
+def _joint_names(one: AttackResult | Certificate, other: AttackResult | Certificate) -> str:
     return "+".join(sorted({*one.method.split("+"), *other.method.split("+")}))
 
 
-def _fooled_at(attack: Attack, budgets: np.ndarray) -> np.ndarray:
-    if attack.distance is not None:
-        return attack.distance[..., None] <= budgets
-    assert attack.fooled is not None and attack.eps is not None
-    return attack.fooled[..., positions(budgets, attack.eps, "budget", f"the {attack.method} attack")] > 0
-
-
-def _worse(one: Attack, other: Attack) -> Attack:
-    joint = replace(
-        one, method=_joint_names(one, other), findings=other.findings | one.findings, passes=one.passes + other.passes,
-        queries=one.queries + other.queries, reached_boundary=None, outside_box=None, audit=None,
-        missed_share=math.nan, expected_error=None,
-    )  # fmt: skip
-    if one.rung is None:
-        joint = replace(joint, rung=other.rung, gradient_factor=other.gradient_factor, elasticity=other.elasticity)
-    if one.distance is not None and other.distance is not None:
-        return replace(joint, distance=np.minimum(one.distance, other.distance))
-    grids = [each.eps for each in (one, other) if each.eps is not None]
+def _worse(one: AttackResult, other: AttackResult) -> AttackResult:
+    sensitive = other if one.rung is None else one
+    joint: dict[str, Any] = {key: getattr(one, key) for key in AttackResult.slots()} | {
+        "method": _joint_names(one, other), "findings": other.findings | one.findings, "audit": None,
+        "passes": one.passes + other.passes, "queries": one.queries + other.queries, "missed_share": math.nan,
+        "rung": sensitive.rung, "gradient_factor": sensitive.gradient_factor, "elasticity": sensitive.elasticity,
+    }  # fmt: skip
+    if isinstance(one, Distances) and isinstance(other, Distances):
+        return Distances(**joint, distance=np.minimum(one.distance, other.distance))
+    grids = [each.eps for each in (one, other) if isinstance(each, FixedBudgets)]
     budgets = grids[0][np.isclose(grids[0][:, None], grids[-1], rtol=SAME_BUDGET, atol=0).any(axis=1)]
     if not len(budgets):
         raise InputError(f"the {one.method} and {other.method} attacks have no budget in common")
-    fooled = _fooled_at(one, budgets) | _fooled_at(other, budgets)
-    return replace(joint, distance=None, eps=budgets, fooled=fooled.astype(np.uint8))
+    return FixedBudgets(**joint, eps=budgets, fooled=one.fooled_at(budgets) | other.fooled_at(budgets))
 
 
 def _better(one: Certificate, other: Certificate) -> Certificate:
@@ -104,10 +95,8 @@ def _better(one: Certificate, other: Certificate) -> Certificate:
     )  # fmt: skip
 
 
-def _refuse_contradiction(attack: Attack, certificate: Certificate) -> None:
-    smallest = attack.distance
-    if smallest is None:
-        smallest = np.where(attack.fooled, np.asarray(attack.eps), np.inf).min(axis=2)  # type: ignore[arg-type]
+def _refuse_contradiction(attack: AttackResult, certificate: Certificate) -> None:
+    smallest = attack.sizes.min(axis=2)
     if len(cells := np.argwhere(smallest < certificate.radius * (1 - 1e-6))):
         row, column = cells[0]
         raise RunError(

@@ -9,8 +9,17 @@ import numpy as np
 from advdim_cli.analysis import law
 from advdim_cli.analysis.exponent import exact_quantiles, fit_exponent, interpolated_quantiles
 from advdim_cli.errors import InputError
-from advdim_cli.recipes.stepsizes import positions
-from advdim_cli.store.records import NO_ATTACK, Attack, Certificate, Curves, Sweep, needed_search
+from advdim_cli.numerics.grids import positions
+from advdim_cli.store.records import (
+    NO_ATTACK,
+    AttackResult,
+    Certificate,
+    Curves,
+    Distances,
+    FixedBudgets,
+    Sweep,
+    needed_search,
+)
 
 _GRID_POINTS = 128
 _Z_95 = NormalDist().inv_cdf(0.975)
@@ -30,13 +39,13 @@ def covering_grid(distance: np.ndarray) -> np.ndarray:
     return np.geomspace(low / 1.05, high * 1.05, _GRID_POINTS)
 
 
-def success_table(attack: Attack, budgets: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def success_table(attack: AttackResult, budgets: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The budgets [E] and the success [D, E]."""
-    if attack.distance is not None:
+    if isinstance(attack, Distances):
         budgets = covering_grid(attack.distance) if budgets is None else budgets
         ranked = np.sort(attack.distance.T.astype(float), axis=1)
         return budgets, np.array([row.searchsorted(budgets, side="right") for row in ranked]) / len(attack.sample)
-    assert attack.fooled is not None and attack.eps is not None
+    assert isinstance(attack, FixedBudgets)
     chosen = (
         slice(None)
         if budgets is None
@@ -52,13 +61,13 @@ def certified_max(certificate: Certificate, budgets: np.ndarray) -> np.ndarray:
 
 
 def make_curves(
-    attack: Attack | None, certificate: Certificate | None = None, budgets: np.ndarray | None = None
+    attack: AttackResult | None, certificate: Certificate | None = None, budgets: np.ndarray | None = None
 ) -> Curves:
     if attack is None:
         assert certificate
         curves = _unattacked(certificate, budgets)
     else:
-        if certificate and budgets is None and attack.distance is not None:
+        if certificate and budgets is None and isinstance(attack, Distances):
             both = np.concatenate([attack.distance, certificate.radius])
             budgets = covering_grid(both) if certificate.eps is None else certificate.eps
         if not len((rated := attack.rated()).sample):
@@ -93,10 +102,10 @@ def _unattacked(certificate: Certificate, budgets: np.ndarray | None) -> Curves:
     return replace(_bare(certificate, budgets, success), method=NO_ATTACK)
 
 
-def _attacked(attack: Attack, budgets: np.ndarray | None) -> Curves:
+def _attacked(attack: AttackResult, budgets: np.ndarray | None) -> Curves:
     exponent, exponent_low, exponent_high = _exponent(attack)
     budgets, success = success_table(attack, budgets)
-    complete = attack.distance is not None and not (attack.distance[np.isfinite(attack.distance)] > budgets[-1]).any()
+    complete = isinstance(attack, Distances) and not (attack.distance[np.isfinite(attack.distance)] > budgets[-1]).any()
     curves = replace(
         _bare(attack, budgets, success), complete=int(complete),
         **law.typical_sensitivity(attack),
@@ -114,14 +123,14 @@ def _attacked(attack: Attack, budgets: np.ndarray | None) -> Curves:
     return replace(curves, spread_raw=before, spread_rescaled=after)
 
 
-def _exponent(attack: Attack) -> tuple[float, float, float]:
+def _exponent(attack: AttackResult) -> tuple[float, float, float]:
     correct = needed_search(attack.status)
     if len(attack.dim) < 2 or not correct.any():
         return math.nan, math.nan, math.nan
-    if attack.distance is not None:
+    if isinstance(attack, Distances):
         quantiles, ever_fooled = exact_quantiles(attack.distance[correct]), np.isfinite(attack.distance[correct])
     else:
-        assert attack.fooled is not None and attack.eps is not None
+        assert isinstance(attack, FixedBudgets)
         quantiles, ever_fooled = (
             interpolated_quantiles(attack.fooled[correct], attack.eps),
             attack.fooled[correct].any(axis=2),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.numerics.streams import Purpose, Stream
 
 LEVELS = np.array([0.1, 0.25, 0.5, 0.75])
 _RESAMPLES = 500

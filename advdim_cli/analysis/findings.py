@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from advdim_cli.analysis.curves import wilson_interval
-from advdim_cli.store.records import Attack, Audit, Status, needed_search
+from advdim_cli.store.records import AttackResult, Audit, Distances, Status, needed_search
 
 _MOST_UNSETTLED = _MOST_MISSED = 0.05
 _FEWEST_MISSED = 3
@@ -21,14 +21,14 @@ def count_dead(status: np.ndarray) -> tuple[int, int]:
     return int((status == Status.DEAD_GRADIENT).any(axis=1).sum()), int(needed_search(status).sum())
 
 
-def audit_counts(attack: Attack) -> tuple[int, int]:
+def audit_counts(attack: AttackResult) -> tuple[int, int]:
     """How many audited results were misses, and how many there are."""
     if attack.audit is None:
         return 0, 0
     return int((attack.audit == Audit.MISSED).sum()), int((attack.audit != Audit.NOT_AUDITED).sum())
 
 
-def with_doubts(attack: Attack) -> Attack:
+def with_doubts(attack: AttackResult) -> AttackResult:
     """With everything that is counted from its tables counted afresh, so that it holds for merged shards too."""
     missed, audited = audit_counts(attack)
     wrong = (attack.prediction != attack.label) & (attack.prediction != attack.reject)
@@ -38,7 +38,7 @@ def with_doubts(attack: Attack) -> Attack:
     )  # fmt: skip
 
 
-def _all_findings(attack: Attack) -> dict[str, str]:
+def _all_findings(attack: AttackResult) -> dict[str, str]:
     findings = dict(attack.findings)
     dead, correct = count_dead(attack.status)
     if dead:
@@ -71,7 +71,7 @@ def _all_findings(attack: Attack) -> dict[str, str]:
             f"{unsettled} of {searched} searches were still improving after their last round, so their distances "
             "may be too large; raise --steps or use --effort thorough"
         )
-    if attack.distance is not None and attack.dim[-1] == attack.ambient_dim and attack.sample_dim is None:
+    if isinstance(attack, Distances) and attack.dim[-1] == attack.ambient_dim and attack.sample_dim is None:
         survivors = int(np.isinf(attack.distance[:, -1]).sum())
         if survivors:
             findings["unlimited-budget"] = unlimited_budget_finding(survivors, correct)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from advdim_cli.recipes.families import FAMILIES
-from advdim_cli.store.records import Attack, Curves
+from advdim_cli.numerics.measures import measure
+from advdim_cli.store.records import AttackResult, Curves
+from advdim_cli.subspaces.family import family_type
 
 _SATURATION = 0.5
 _FEWEST_GRADIENTS = 2
@@ -20,16 +21,14 @@ _ROUGHNESS = (1.06, 1)
 
 def theory_exponent(norm: float, family_name: str) -> float:
     """1/q. It holds for random coordinate families, and for random dense ones at ℓ2; elsewhere this is NaN."""
-    family = FAMILIES.get(family_name)
-    return 1 - 1 / norm if norm and family and family.uniform and (norm == 2 or not family.dense) else math.nan
+    family = family_type(family_name)
+    return measure(norm).exponent if family.uniform and (norm == 2 or not family.dense) else math.nan
 
 
 def saturation(norm: float, family_name: str, dims: np.ndarray, ambient_dim: int, box_width: float) -> np.ndarray:
     """For each d, the budget above which the box bends the law: every coordinate that can move goes half across."""
-    if norm == 0:
-        return _SATURATION * dims
-    dense = family_name in FAMILIES and FAMILIES[family_name].dense
-    return _SATURATION * box_width * (np.full_like(dims, ambient_dim) if dense else dims) ** (1 / norm)
+    moving = np.full_like(dims, ambient_dim) if family_type(family_name).dense else dims
+    return _SATURATION * measure(norm).across(moving, box_width)
 
 
 def saturation_of(curves: Curves, dims: np.ndarray | None = None) -> np.ndarray:
@@ -52,7 +51,7 @@ def linearity(elasticity: float, norm: float) -> float:
     return max(1, elasticity / float(np.interp(1 / norm, [0, 0.5], _ROUGHNESS))) ** -_ELASTICITY_POWER
 
 
-def typical_sensitivity(attack: Attack) -> dict[str, Any]:
+def typical_sensitivity(attack: AttackResult) -> dict[str, Any]:
     """The curves' gradient factor, its scatter and the elasticity, from each sample's; empty without those."""
     if attack.elasticity is None or attack.gradient_factor is None:
         return {}

@@ -10,7 +10,7 @@ import numpy as np
 from advdim_cli.analysis.findings import with_doubts
 from advdim_cli.errors import InputError
 from advdim_cli.store.fingerprint import same_probe
-from advdim_cli.store.records import Attack, Sweep
+from advdim_cli.store.records import AttackResult, Sweep
 
 S = TypeVar("S", bound=Sweep)
 Named = tuple[str, Sweep]
@@ -30,7 +30,7 @@ def merge(parts: Sequence[tuple[str, S]], allow_missing: bool = False) -> S:
         raise InputError(f"{owners[first]} and {owners[second]} repeat sample {samples[first]}; give each shard once")
     if missing := _missing_shards(sweeps):
         if not allow_missing:
-            raise InputError(f"{missing}; give every shard, or --allow-missing to go on without")
+            raise InputError(f"{missing}; give every shard, or `allow_missing` to go on without")
         findings["missing-shards"] = f"{missing}, so these curves cover only part of the samples"
 
     tables: dict[str, Any] = {
@@ -42,7 +42,7 @@ def merge(parts: Sequence[tuple[str, S]], allow_missing: bool = False) -> S:
         sweeps[0].without_rows(), shard=(0, 1), findings=findings,
         clean_error=float(np.mean(tables["prediction"] != tables["label"])), **tables,
     )  # fmt: skip
-    return cast(S, with_doubts(merged)) if isinstance(merged, Attack) else merged
+    return cast(S, with_doubts(merged)) if isinstance(merged, AttackResult) else merged
 
 
 def _require_same_experiment(first: Named, second: Named) -> None:

@@ -58,7 +58,7 @@ def predict(curves: Curves, dim: int | None, budget: float | None, success: floa
 def _mend(surface: Surface, dim: float) -> str:
     curves = surface.curves
     if dim in curves.dim:
-        return "attack more samples, or aggregate a min-norm attack without --eps"
+        return "attack more samples, or aggregate a min-norm attack without `eps`"
     reason = (
         "the law is weak below ℓ2"
         if curves.norm < 2

@@ -13,6 +13,7 @@ import numpy as np
 from advdim_cli.analysis import law
 from advdim_cli.analysis.moves import Move, move_beyond, moves_between, why_no_move
 from advdim_cli.errors import RunError
+from advdim_cli.numerics.measures import measure
 from advdim_cli.store.records import Curves
 
 FURTHEST = 256
@@ -59,7 +60,9 @@ class Surface:
         """Between budgets that lie far apart, and past the last, all that is known is that success never falls."""
         curves, positive = self.curves, self.curves.eps > 0
         grid, start = curves.eps[positive], curves.clean_success
-        if curves.norm == 0:  # A count is whole, so any measured budget with the same whole part stands for this one.
+        if measure(
+            curves.norm
+        ).counts:  # A count is whole, so any measured budget with the same whole part stands for this one.
             whole = np.floor(budgets)
             same = grid[(grid.searchsorted(whole + 1) - 1).clip(0)]
             budgets = np.where(np.floor(same) == whole, same, whole)

@@ -5,19 +5,29 @@ from typing import Any
 import numpy as np
 
 from advdim_cli.analysis.curves import certified_max
-from advdim_cli.store.records import Attack, Certificate, Curves, Model, Stepsizes, Subspaces, needed_search
+from advdim_cli.store.records import (
+    AttackResult,
+    Certificate,
+    Curves,
+    Distances,
+    FixedBudgets,
+    Model,
+    Stepsizes,
+    Subspaces,
+    needed_search,
+)
 from advdim_cli.store.schema import Record
 
 Columns = dict[str, np.ndarray]
 
-_TIDY: dict[type[Record], tuple[str, ...]] = {
-    Model: ("epoch", "training_loss", "validation_history", "learning_rate", "robust_history"),
-    Subspaces: ("dim",),
-    Attack: ("sample", "label", "target", "prediction", "dim", "eps", "distance", "fooled", "status",
+_TIDY: dict[str, tuple[str, ...]] = {
+    Model.kind: ("epoch", "training_loss", "validation_history", "learning_rate", "robust_history"),
+    Subspaces.kind: ("dim",),
+    AttackResult.kind: ("sample", "label", "target", "prediction", "dim", "eps", "distance", "fooled", "status",
              "reached_boundary", "outside_box"),
-    Certificate: ("sample", "label", "prediction", "dim", "radius", "smoothed_prediction", "status"),
-    Curves: ("dim", "eps", "success", "low", "high", "certified_max"),
-    Stepsizes: ("dim", "eps", "stepsize"),
+    Certificate.kind: ("sample", "label", "prediction", "dim", "radius", "smoothed_prediction", "status"),
+    Curves.kind: ("dim", "eps", "success", "low", "high", "certified_max"),
+    Stepsizes.kind: ("dim", "eps", "stepsize"),
 }  # fmt: skip
 _SHORT_GRID = 8
 
@@ -25,19 +35,19 @@ _SHORT_GRID = 8
 def tidy(record: Record) -> Columns:
     """One row for each combination of the axes."""
     arrays = record.arrays()
-    names = [name for name in _TIDY[type(record)] if name in arrays]
+    names = [name for name in _TIDY[record.kind] if name in arrays]
     axes = max(map(record.axes, names), key=len)
     spread = [
         arrays[name][tuple(slice(None) if axis in record.axes(name) else None for axis in axes)] for name in names
     ]
     columns = {name: array.reshape(-1) for name, array in zip(names, np.broadcast_arrays(*spread), strict=True)}
     if "status" in columns:
-        columns["status"] = np.array(Attack.slots()["status"].flags, dtype=object)[columns["status"]]
+        columns["status"] = np.array(AttackResult.slots()["status"].flags, dtype=object)[columns["status"]]
     return columns
 
 
 def summary(record: Record) -> Columns:
-    if isinstance(record, Attack):
+    if isinstance(record, AttackResult):
         rated = record.rated()
         return _attack_summary(rated if len(rated.sample) else record)
     if isinstance(record, Certificate):
@@ -50,7 +60,7 @@ def summary(record: Record) -> Columns:
 
 def readable(record: Record) -> Columns:
     """The summary under headings that say which budget each rate is about."""
-    if isinstance(record, Attack) and record.eps is None:
+    if isinstance(record, Distances):
         headings = {"success": "fooled_at_any_budget", "success_among_correct": "of_those_correct"}
     elif isinstance(record, Certificate) and record.eps is None:
         headings = {"certified": "radius_above_0"}
@@ -93,13 +103,13 @@ def _certificate_summary(certificate: Certificate) -> Columns:
     return columns | _quantiles("radius", certificate.radius[needed_search(certificate.status)])
 
 
-def _attack_summary(attack: Attack) -> Columns:
+def _attack_summary(attack: AttackResult) -> Columns:
     correct = needed_search(attack.status)
-    if attack.distance is not None:
+    if isinstance(attack, Distances):
         columns = {"dim": attack.dim, "success": np.isfinite(attack.distance).mean(axis=0)}
         columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_success)
         return columns | _quantiles("distance", attack.distance[correct])
-    assert attack.fooled is not None and attack.eps is not None
+    assert isinstance(attack, FixedBudgets)
     columns = _grid(attack.dim, attack.eps) | {"success": attack.successes.mean(axis=0, dtype=float).reshape(-1)}
     columns["success_among_correct"] = _among_correct(columns["success"], attack.clean_success)
     for name in ("reached_boundary", "outside_box"):

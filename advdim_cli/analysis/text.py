@@ -11,7 +11,7 @@ from advdim_cli.analysis import tables
 from advdim_cli.analysis.curves import wilson_interval
 from advdim_cli.analysis.findings import audit_counts
 from advdim_cli.reporting import log, printable
-from advdim_cli.store.records import NO_ATTACK, Attack, Curves, Model, Result, Sweep
+from advdim_cli.store.records import NO_ATTACK, AttackResult, Curves, Distances, Model, Result, Sweep
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record
 from advdim_cli.store.writing import jsonable
 
@@ -81,11 +81,19 @@ def write_columns(columns: tables.Columns, stream: TextIO) -> None:
         )
 
 
+def write_rows(rows: Any, form: str, stream: TextIO) -> None:
+    """Dicts with the same keys as a table, JSON or CSV."""
+    if form == "json":
+        stream.write(json.dumps(jsonable(rows), allow_nan=False) + "\n")
+        return
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    if form == "csv":
+        write_columns(columns, stream)
+    else:
+        stream.write(aligned(columns) + "\n")
+
+
 FORMATS = {"table": write_table, "json": write_json, "csv": write_csv}
-
-
-def norm_name(norm: float) -> str:
-    return "ℓ∞" if math.isinf(norm) else f"ℓ{norm:g}"
 
 
 def exponent_text(curves: Curves) -> str:
@@ -120,7 +128,7 @@ def report_findings(record: Record) -> None:
 
 def report_sweep(sweep: Sweep) -> None:
     line, cells = f"{len(sweep.sample)} samples, clean accuracy {1 - sweep.clean_error:.2%}", sweep.status.size
-    if isinstance(sweep, Attack):
+    if isinstance(sweep, AttackResult):
         line += f"; {sweep.passes / cells:.1f} passes and {sweep.queries / cells:.1f} queries for each (sample, d)"
     elif getattr(sweep, "smoothed", 0):
         line += "; the radii hold for the smoothed classifier, not for the model"
@@ -128,17 +136,17 @@ def report_sweep(sweep: Sweep) -> None:
     columns = tables.readable(sweep)
     if len(columns["dim"]) <= 32:
         log.info("%s", aligned(columns))
-    if isinstance(sweep, Attack) and sweep.audit is not None:
+    if isinstance(sweep, AttackResult) and sweep.audit is not None:
         log.info("%s", _audit_text(sweep))
     report_findings(sweep)
 
 
-def _audit_text(attack: Attack) -> str:
+def _audit_text(attack: AttackResult) -> str:
     missed, audited = audit_counts(attack)
     if not audited:
         return "too few samples to estimate how many examples were missed"
     most = float(wilson_interval(np.array(missed / audited), audited)[1])
-    change = "a smaller budget" if attack.distance is None else "a distance 5% smaller"
+    change = "a smaller budget" if not isinstance(attack, Distances) else "a distance 5% smaller"
     return (
         f"estimated share of examples missed: {missed / audited:.0%}, and at most {most:.0%} "
         f"(more restarts reached {change} in {missed} of {audited} audited results)"

@@ -1,1 +1,1 @@
-"""Searches over an objective and a region. They know no files, norms or families."""
+"""Searches over an objective and a threat model. They know no files, norms or families."""

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from advdim_cli.attacks.objective import Objective, where
-from advdim_cli.geometry.regions import Region
+from advdim_cli.attacks.objective import Objective
+from advdim_cli.geometry.secant import Secant
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import where
 
 _MOST_QUERIES = 10
 _WITHIN = 1 - 1e-5
@@ -12,45 +14,43 @@ _WITHIN = 1 - 1e-5
 
 
 def line_search(
-    objective: Objective, region: Region, samples: Tensor, direction: Tensor, radius: Tensor, slope: Tensor, gap: float,
-    budgets: Tensor | None,
+    objective: Objective, threat: ThreatModel, samples: Tensor, direction: Tensor, radius: Tensor, slope: Tensor,
+    gap: float, budgets: Tensor | None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Find the radius at which `direction` first fools the model, to within the relative `gap`.
 
-    This is a secant search that starts from `radius` and `slope`, and bisects where the secant leaves its bracket.
+    This is a secant search that starts from `radius` and `slope`.
     It also tries any of the ascending `budgets`, the first of which is 0, that the gap would leave in doubt.
     Returns each row's distance, infinite if nothing was found, and its point.
     """
     distance, best = torch.full_like(radius, torch.inf), torch.zeros_like(direction)
-    rows = torch.arange(len(samples), device=samples.device)
-    push = torch.full_like(radius, gap / 3)
-    inside, outside = torch.zeros_like(radius), torch.full_like(radius, torch.inf)
-    radius, last_size, last_margin = radius * (1 + push), torch.zeros_like(radius), torch.full_like(radius, -1)
+    rows, first = torch.arange(len(samples), device=samples.device), torch.full_like(radius, gap / 3)
+    secant = Secant.start(rows, radius * (1 + first), slope, torch.zeros_like(radius))
+    going = torch.ones_like(radius, dtype=torch.bool)
     for query in range(_MOST_QUERIES):
-        local = region.take(samples[rows])
-        point = local.admissible(local.fit(direction[rows], radius), radius)
+        rows, last_size = secant.rows, secant.last_x.nan_to_num(0)
+        local = threat.take(samples[rows])
+        point = local.admissible(local.fit(direction[rows], secant.x), secant.x)
         margin, size = objective.decide(local.inputs(point), samples[rows]), local.size(point)
         fooled, found = margin > 0, local.distance(point)
-        better = where(fooled & (found < distance[rows]))
-        distance[rows[better]], best[rows[better]] = found[better], point[better]
+        better = going & fooled & (found < distance[rows])
+        distance[rows], best[rows] = found.where(better, distance[rows]), point.where(better, best[rows])
 
-        radius = torch.where(fooled, torch.minimum(radius, size), radius)
-        inside, outside = torch.where(fooled, inside, radius), torch.where(fooled, radius, outside)
+        rise, slope = secant.observe(size, margin, fooled) * size, secant.slope
         if query:
-            secant = (margin - last_margin) / (size - last_size) * size
-            slope = torch.where(secant > 0, secant.clamp(slope / 4, slope * 4), slope / 2)
-        push = torch.where(fooled, gap / 3, push * 2)
-        guess = radius * (1 + (-margin / slope).clamp(-0.5, 1) + push)
-        radius = torch.where((guess > inside) & (guess < outside), guess, (inside + outside) / 2)
+            slope = secant.slope = torch.where(rise > 0, rise.clamp(slope / 4, slope * 4), slope / 2)
+        # Each miss doubles how far past the predicted crossing the next query goes.
+        secant.aim(secant.x * (1 + (-margin / slope).clamp(-0.5, 1) + gap / 3 * secant.misses.exp2()))
+        inside, outside = secant.below, secant.above
         close = fooled & (margin < slope * gap) | (outside < inside * (1 + gap))
         if budgets is not None:
             budget = budgets[(torch.searchsorted(budgets, distance[rows]) - 1).clamp_min(0)] * _WITHIN
             doubt = close & (budget > inside) & (budget * (1 + 2 * gap) > outside) & (budget < outside)
-            radius, close = torch.where(doubt, budget, radius), close & ~doubt
+            secant.x, close = torch.where(doubt, budget, secant.x), close & ~doubt
         box_exhausted = outside.isinf() & (size <= last_size * (1 + gap / 10))
-        going = where(~close & ~box_exhausted)
-        if not len(going):
-            break
-        state = (rows, radius, slope, push, inside, outside, size, margin)
-        rows, radius, slope, push, inside, outside, last_size, last_margin = (each[going] for each in state)
+        going = going & ~close & ~box_exhausted
+        if (query + 1) % objective.stride == 0:
+            if not len(left := where(going)):
+                break
+            secant, going = secant.take(left), going[left]
     return distance, best

@@ -1,5 +1,6 @@
 """What an attack maximises: the margin by which a sample is misclassified, or is in its target class."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import total
-from advdim_cli.geometry.regions import Region
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import total
 from advdim_cli.models.classifier import Classifier, Loss
-from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.numerics.streams import Purpose, Stream
 
 AUDITED_ONE_IN = 32
+LONGEST_DRAW = 1536
+"""`noise` gives this many values, or one for each coordinate and two more."""
 _LEAST_GAP = 1e-3
 _SOFTNESS = 0.1
 """The temperature of the soft maximum over wrong classes. Both are in units of the typical clean lead."""
@@ -39,28 +42,30 @@ class Objective:
         self.open = ~self.wins(self.prediction[:, None])[:, 0]
         """The samples that are not fooled yet, and so need a search."""
         self._ambient_dim = clean.shape[1]
-        self._dead_at_origin = torch.zeros_like(self.open)
+        self._dead_at_origin = clean.new_zeros(len(clean))
         self._seen = clean.new_zeros(len(clean), 2)
         """Summed over passes: whether there was a gradient within the subspace, and whether the margin had moved."""
         everyone = torch.arange(len(clean), device=clean.device)
         self._clean_lead = self._leads(self._clean_logits, everyone).amax(dim=1, keepdim=True)
         self.clean_gap = (-self._clean_lead).clamp_min(max(_LEAST_GAP, 3 * classifier.error))
         """The unit of margins. It has a floor, as in units of rounding noise a search would never settle."""
-        self._temperature = _SOFTNESS
+        self.temperature = _SOFTNESS
 
-    def follow_cross_entropy(self) -> None:
-        """Make the soft maximum's gradient parallel to that of cross-entropy. Unlike that, it never vanishes."""
-        self._temperature = 1 / self.classifier.scale
+    def with_cross_entropy(self) -> "Objective":
+        """The same, with a soft maximum whose gradient is parallel to that of cross-entropy but never vanishes."""
+        twin = copy.copy(self)
+        twin.temperature = 1 / self.classifier.scale
+        return twin
 
     @property
     def stride(self) -> int:
-        """Steps between looks at which rows are finished. On a GPU each look stalls the queue of kernels."""
+        """Steps between looks at which rows are finished. On an accelerator each look stalls the queue of kernels."""
         return 1 if self.label.device.type == "cpu" else 4
 
     @property
     def dead(self) -> Tensor:
         """The samples whose gradient is zero or NaN, unless the model just ignores their subspace."""
-        return self._dead_at_origin | (self._seen[:, 0] == 0) & (self._seen[:, 1] > 0)
+        return (self._dead_at_origin > 0) | (self._seen[:, 0] == 0) & (self._seen[:, 1] > 0)
 
     def wins(self, classes: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """Which of each row's classes [R, C] count as success."""
@@ -74,12 +79,12 @@ class Objective:
             target = self.target[rows]
             lead = logits.gather(1, target) - logits.scatter(1, target, -torch.inf).amax(dim=1, keepdim=True)
             return torch.full_like(logits, -torch.inf).scatter(1, target, lead)
-        leads = (logits - logits.gather(1, self._defender(logits, rows))).scatter_(1, self.label[rows], -torch.inf)
+        leads = (logits - logits.gather(1, self._class_to_beat(logits, rows))).scatter_(1, self.label[rows], -torch.inf)
         if self.reject is not None:
             leads[:, self.reject] = -torch.inf
         return leads
 
-    def _defender(self, logits: Tensor, rows: Tensor) -> Tensor:
+    def _class_to_beat(self, logits: Tensor, rows: Tensor) -> Tensor:
         """The class [R, 1] that a wrong one has to beat: the true one, or rejection where that is higher."""
         label = self.label[rows]
         if self.reject is None:
@@ -100,7 +105,7 @@ class Objective:
         return (lead / self.clean_gap[rows]).nan_to_num(-1e6, 1e6, -1e6)
 
     def evaluate(
-        self, region: Region, rows: Tensor, point: Tensor, target: Tensor | None, width: Tensor | None = None,
+        self, threat: ThreatModel, rows: Tensor, point: Tensor, target: Tensor | None, width: Tensor | None = None,
         at_origin: bool = False,
     ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
         """One pass. Returns the margin, the class that has it, and a gradient with respect to the point.
@@ -108,20 +113,28 @@ class Objective:
         The gradient is that of `target`'s lead or, without one, of a soft maximum over all wrong classes.
         `width` [R, 1] smooths it.
         """
+        logits, gradient = self.gradient(threat.inputs(point), rows, self.loss(rows, target), at_origin, width=width)
+        return self.margins(threat, rows, point, logits, gradient)
 
+    def loss(self, rows: Tensor, target: Tensor | None) -> Loss:
         def loss(logits: Tensor, part: slice) -> Tensor:
             if self.target is not None:
                 own = self.target[rows[part]]
-                return -(logits.scatter(1, own, -torch.inf) / self._temperature).softmax(dim=1).scatter_(1, own, -1)
+                return -(logits.scatter(1, own, -torch.inf) / self.temperature).softmax(dim=1).scatter_(1, own, -1)
             if target is None:
-                weights = (self._leads(logits, rows[part]) / self._temperature).softmax(dim=1)
+                weights = (self._leads(logits, rows[part]) / self.temperature).softmax(dim=1)
             else:
                 weights = torch.zeros_like(logits).scatter_(1, target[part], 1)
-            return weights.scatter_(1, self._defender(logits, rows[part]), -1)
+            return weights.scatter_(1, self._class_to_beat(logits, rows[part]), -1)
 
-        logits, gradient = self.gradient(region.inputs(point), rows, loss, at_origin, width=width)
+        return loss
+
+    def margins(
+        self, threat: ThreatModel, rows: Tensor, point: Tensor, logits: Tensor, gradient: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """What `evaluate` makes of a pass."""
         lead, leader = self._leads(logits, rows).max(dim=1, keepdim=True)
-        gradient = region.pull(gradient, point).nan_to_num_(0, 0, 0).div_(self.clean_gap[rows])
+        gradient = threat.pull(gradient, point).nan_to_num_(0, 0, 0).div_(self.clean_gap[rows])
         moved = self._scaled(lead - self._clean_lead[rows], rows).abs() > 1e-3
         self._seen.index_add_(0, rows, torch.cat([total(gradient.abs()) > 0, moved], dim=1).float())
         return self._scaled(lead, rows), leader, gradient
@@ -134,8 +147,7 @@ class Objective:
         logits, gradient = self.classifier.gradient(inputs, loss, exact, width)
         if at_origin:
             dead = ~(total(gradient.abs())[:, 0] > 0)
-            flags = self._dead_at_origin.float().scatter_reduce(0, rows, dead.float(), "amin", include_self=False)
-            self._dead_at_origin = flags > 0
+            self._dead_at_origin.scatter_reduce_(0, rows, dead.float(), "amin", include_self=False)
         return logits, gradient
 
     def decide(self, inputs: Tensor, rows: Tensor) -> Tensor:
@@ -168,6 +180,10 @@ class Objective:
         offset = (self._draws[rows, 0] + (attempt + 1009 * length) * _NOISE_STRIDE) % _NOISE_OFFSETS
         return self._noise.unfold(0, length, 1).index_select(0, offset)
 
+    def uniform(self, rows: Tensor, key: int, length: int) -> Tensor:
+        """As `noise`, but between 0 and 1."""
+        return torch.special.ndtr(self.noise(rows, torch.full_like(rows, key), length)).clamp(max=1 - 1e-7)
+
     @cached_property
     def _draws(self) -> Tensor:
         draws = [self.stream(Purpose.START, row).integers(2**30, 2) for row in range(len(self.label))]
@@ -175,10 +191,5 @@ class Objective:
 
     @cached_property
     def _noise(self) -> Tensor:
-        values = Stream(self._seed, Purpose.START).normal(_NOISE_OFFSETS + self._ambient_dim + 2)
+        values = Stream(self._seed, Purpose.START).normal(_NOISE_OFFSETS + max(self._ambient_dim + 2, LONGEST_DRAW))
         return torch.from_numpy(values).float().to(self.label.device)
-
-
-def where(mask: Tensor) -> Tensor:
-    """The indices at which a mask [R] or [R, 1] is true. On a GPU this waits for the device."""
-    return mask.reshape(-1).nonzero()[:, 0]

@@ -1,71 +1,93 @@
 """Appendix B.2 to the letter: cross-entropy, the paper's step sizes, and the last iterate, all in float32."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from advdim_cli.attacks.objective import Objective, where
-from advdim_cli.attacks.outcome import Outcome, Task
-from advdim_cli.geometry.norms import TINY
-from advdim_cli.geometry.regions import Region
-
-Normalise = Callable[[Region, Tensor], Tensor]
-
-
-def paper_pgd(objective: Objective, region: Region, task: Task, outcome: Outcome) -> None:
-    _sweep(objective, region, task, outcome, lambda local, gradient: local.norm.unit(gradient))
+from advdim_cli.analysis.stepsizes import PAPER_STEPS, look_up, paper_stepsizes
+from advdim_cli.attacks.attack import Attack
+from advdim_cli.attacks.objective import Objective
+from advdim_cli.attacks.outcome import BudgetOutcome
+from advdim_cli.errors import InputError
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import TINY, where
+from advdim_cli.store.records import Stepsizes
 
 
-def paper_pgd_argmax(objective: Objective, region: Region, task: Task, outcome: Outcome) -> None:
-    """Eq. B.16, times the gradient's sign."""
+@dataclass(frozen=True, kw_only=True)
+class PaperPGD(Attack):
+    clips = False
 
-    def steepest_coordinate(local: Region, gradient: Tensor) -> Tensor:
+    eps: np.ndarray
+    steps: int = PAPER_STEPS
+    stepsizes: Stepsizes | None = None
+
+    def check(self, norm: float, dims: np.ndarray, dense: bool) -> None:
+        self._stepsizes(norm, dims, dense)
+
+    def passes(self, dims: int, sound_gradient: bool) -> float:
+        return dims * len(self.eps) * self.steps
+
+    def __call__(
+        self, objective: Objective, threat: ThreatModel, dims: np.ndarray, saved: tuple[str, ...] = ()
+    ) -> BudgetOutcome:
+        outcome = BudgetOutcome(objective, threat, dims, saved, self.eps)
+        reached = outcome.tables["reached_boundary"] = torch.zeros_like(outcome.fooled)
+        outside = outcome.tables["outside_box"] = torch.zeros_like(outcome.fooled, dtype=torch.float32)
+        if not len(rows := where(objective.open)):
+            return outcome
+        stepsizes = self._stepsizes(threat.norm.p, dims, not threat.aligned)
+        for cell, dim, budget in outcome.cells():
+            local = threat.narrow(dim).take(rows)
+            point, touched = self._iterate(objective, local, rows, budget, float(stepsizes[cell]))
+            inputs = local.unclipped_inputs(point)
+            reached[rows, *cell] = touched[:, 0].byte()
+            outside[rows, *cell] = ((inputs < local.low) | (inputs > local.high)).float().mean(dim=1)
+            if len(won := where(objective.decide(inputs, rows) > 0)):
+                outcome.enter(rows[won], cell, local.take(won), point[won], inputs[won])
+        return outcome
+
+    def _stepsizes(self, norm: float, dims: np.ndarray, dense: bool) -> np.ndarray:
+        return look_up(self.stepsizes or paper_stepsizes(norm, dims, self.eps, self.steps), norm, dims, self.eps, dense)
+
+    def _direction(self, threat: ThreatModel, gradient: Tensor) -> Tensor:
+        return threat.norm.unit(gradient)
+
+    def _iterate(
+        self, objective: Objective, threat: ThreatModel, rows: Tensor, budget: float, stepsize: float
+    ) -> tuple[Tensor, Tensor]:
+        label, sign = (objective.label[rows, 0], 1) if objective.target is None else (objective.target[rows, 0], -1)
+
+        def loss(logits: Tensor, part: slice) -> Tensor:
+            scale = objective.classifier.scale
+            return sign * scale * ((logits * scale).softmax(dim=1) - one_hot(label[part], logits.shape[1]))
+
+        point = threat.origin()
+        touched = torch.zeros_like(point[:, :1], dtype=torch.bool)
+        for step in range(self.steps):
+            _, gradient = objective.gradient(
+                threat.unclipped_inputs(point), rows, loss, at_origin=step == 0, exact=True
+            )
+            point = point + stepsize * self._direction(
+                threat, threat.restrict(gradient.nan_to_num(0, 0, 0) * threat.scale)
+            )
+            size = threat.size(point)
+            touched |= size >= budget * (1 - 1e-6)
+            point = point * (budget / size.clamp_min(TINY)).clamp(max=1)  # Eqs. B.2 and B.3
+            point = threat.towards_box(point)
+        return point, touched
+
+
+class PaperPGDArgmax(PaperPGD):
+    def check(self, norm: float, dims: np.ndarray, dense: bool) -> None:
+        if norm != 1:
+            raise InputError("paper-pgd-argmax is Eq. B.16, which is for `norm=1`")
+        super().check(norm, dims, dense)
+
+    def _direction(self, threat: ThreatModel, gradient: Tensor) -> Tensor:
+        """Eq. B.16, times the gradient's sign."""
         steepest = gradient.abs().argmax(dim=1, keepdim=True)
         return torch.zeros_like(gradient).scatter(1, steepest, gradient.gather(1, steepest).sign())
-
-    _sweep(objective, region, task, outcome, steepest_coordinate)
-
-
-def _sweep(objective: Objective, region: Region, task: Task, outcome: Outcome, normalise: Normalise) -> None:
-    assert task.budgets is not None and task.stepsizes is not None and task.steps
-    fooled = outcome.tables["fooled"]
-    reached = outcome.tables["reached_boundary"] = torch.zeros_like(fooled)
-    outside = outcome.tables["outside_box"] = torch.zeros_like(fooled, dtype=torch.float32)
-    rows = where(objective.open)
-    if not len(rows):
-        return
-    for cell in np.ndindex(len(task.dims), len(task.budgets)):
-        local = region.narrow(int(task.dims[cell[0]])).take(rows)
-        budget, stepsize = float(task.budgets[cell[1]]), float(task.stepsizes[cell])
-        point, touched = _iterate(objective, local, rows, budget, stepsize, task.steps, normalise)
-        inputs = local.unclipped_inputs(point)
-        reached[rows, *cell] = touched[:, 0].byte()
-        outside[rows, *cell] = ((inputs < local.low) | (inputs > local.high)).float().mean(dim=1)
-        won = where(objective.decide(inputs, rows) > 0)
-        if len(won):
-            fooled[rows[won], *cell] = 1
-            outcome.keep(rows[won], cell, local.take(won), point[won], inputs[won])
-
-
-def _iterate(
-    objective: Objective, region: Region, rows: Tensor, budget: float, stepsize: float, steps: int, normalise: Normalise
-) -> tuple[Tensor, Tensor]:
-    label, sign = (objective.label[rows, 0], 1) if objective.target is None else (objective.target[rows, 0], -1)
-
-    def loss(logits: Tensor, part: slice) -> Tensor:
-        scale = objective.classifier.scale
-        return sign * scale * ((logits * scale).softmax(dim=1) - one_hot(label[part], logits.shape[1]))
-
-    point = region.origin()
-    touched = torch.zeros_like(point[:, :1], dtype=torch.bool)
-    for step in range(steps):
-        _, gradient = objective.gradient(region.unclipped_inputs(point), rows, loss, at_origin=step == 0, exact=True)
-        point = point + stepsize * normalise(region, region.restrict(gradient.nan_to_num(0, 0, 0) * region.scale))
-        size = region.size(point)
-        touched |= size >= budget * (1 - 1e-6)
-        point = point * (budget / size.clamp_min(TINY)).clamp(max=1)  # Eqs. B.2 and B.3
-        point = region.towards_box(point)
-    return point, touched

@@ -4,44 +4,44 @@ It looks for each sample's smallest example. Budgets only tell it when to stop, 
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from advdim_cli.attacks.candidates import Candidates
-from advdim_cli.attacks.objective import Objective, where
-from advdim_cli.attacks.outcome import Outcome, Task
-from advdim_cli.attacks.race import Race
-from advdim_cli.attacks.settings import STANDARD, THOROUGH, Settings
-from advdim_cli.geometry.regions import Region
+from advdim_cli.attacks.halving import SuccessiveHalving
+from advdim_cli.attacks.objective import Objective
+from advdim_cli.attacks.outcome import Outcome
+from advdim_cli.attacks.settings import Settings
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import where
 from advdim_cli.store.records import AUDIT_MARGIN, Audit, Status
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_MOST_SURPRISE, _MOST_GAIN = 3.0, 0.3
+_MOST_LINEAR_ERROR, _MOST_GAIN = 3.0, 0.3
 _LAST_GROWTH = 6
 """The round after which runs get no longer."""
 _AUDIT_ROUNDS = 4
 
 
-def search(objective: Objective, region: Region, task: Task, outcome: Outcome) -> None:
+def search(
+    objective: Objective, threat: ThreatModel, outcome: Outcome, budgets: np.ndarray | None, settings: Settings
+) -> None:
     """From the largest subspace to the smallest, each starting from the last one's candidates."""
-    settings = THOROUGH if task.thorough else STANDARD
-    settings = replace(settings, steps=task.steps or settings.steps)
     audit = outcome.tables["audit"] = torch.zeros_like(outcome.status)
     if not len(samples := where(objective.open)):
         return
     outcome.status[samples] = Status.SKIPPED
-    state, last = Search(objective, region, samples, task.budgets, settings), len(task.dims) - 1
+    state, last = Search(objective, threat, samples, budgets, settings), len(outcome.dims) - 1
     for column in range(last, -1, -1):
-        race = state.solve(region.narrow(int(task.dims[column])))
+        halving = state.solve(threat.narrow(int(outcome.dims[column])))
         # After a small move from the last subspace, rounds that are left over carry on in the next.
-        cut_short = state.unsettled(race)[:, 0] & (state.temperature == 1)
+        cut_short = state.unsettled(halving)[:, 0] & (state.temperature == 1)
         outcome.status[state.samples, column] = (cut_short * int(Status.UNSETTLED)).byte()
         if column in (last, last // 2):
-            audit[state.samples, column] = state.audit(race)
-        found = outcome.record(state.samples, column, race.region, race.distance[:, 0], race.point)
+            audit[state.samples, column] = state.audit(halving)
+        found = outcome.record(state.samples, column, halving.threat, halving.distance[:, 0], halving.point)
         # A sample that survives here survives in every subspace inside this one.
         if not len(found):
             break
@@ -49,97 +49,99 @@ def search(objective: Objective, region: Region, task: Task, outcome: Outcome) -
     outcome.pass_upwards()
 
 
-def survivors(objective: Objective, region: Region, budget: float, settings: Settings) -> Tensor:
+def survivors(objective: Objective, threat: ThreatModel, budget: float, settings: Settings) -> Tensor:
     """How many samples of the batch are not fooled within one budget."""
     if not len(samples := where(objective.open)):
         return objective.open.sum()
-    return (Search(objective, region, samples, np.array([budget]), settings).solve(region).distance > budget).sum()
+    return (Search(objective, threat, samples, np.array([budget]), settings).solve(threat).distance > budget).sum()
 
 
 class Search:
     """What carries over from one subspace to the next. `pool` has `width` consecutive candidates for each sample."""
 
     def __init__(
-        self, objective: Objective, region: Region, samples: Tensor, budgets: np.ndarray | None, settings: Settings
+        self, objective: Objective, threat: ThreatModel, samples: Tensor, budgets: np.ndarray | None, settings: Settings
     ) -> None:
-        self.objective, self.dim, self.samples, self.settings = objective, region.dim, samples, settings
-        self.budgets = None if budgets is None else region.clean.new_tensor([0, *budgets])
+        self.objective, self.dim, self.samples, self.settings = objective, threat.dim, samples, settings
+        self.budgets = None if budgets is None else threat.clean.new_tensor([0, *budgets])
         targets = objective.targets(samples, settings.classes)
         self.width, sample = targets.shape[1], samples.repeat_interleave(targets.shape[1])
-        local, unknown = region.take(sample), torch.full_like(objective.clean_gap[sample], torch.inf)
+        local, unknown = threat.take(sample), torch.full_like(objective.clean_gap[sample], torch.inf)
         self.pool = Candidates.at(local, sample, targets.reshape(-1, 1), local.origin(), unknown)
-        self.hope = self.roughness = torch.zeros_like(objective.clean_gap[samples])
+        self.expected_gain = self.roughness = torch.zeros_like(objective.clean_gap[samples])
         """What another round of restarts is expected to gain, and what the first would in a cold start."""
         self.temperature = 1.0
         """Of the first run in the current subspace: the less it differs from the last one, the cooler."""
         self.rounds = self.visits = 0
         """Rounds of restarts in the current subspace, and subspaces so far."""
 
-    def solve(self, region: Region) -> Race:
+    def solve(self, threat: ThreatModel) -> SuccessiveHalving:
         """Search a subspace that lies within the last one."""
         settings, pool, steps = self.settings, self.pool, self.settings.steps
-        if region.dim < self.dim:
-            pool.enter(region.take(pool.sample), self.dim / region.dim)
-            self.temperature = min(1, math.sqrt(math.log(self.dim / region.dim)))
+        if threat.dim < self.dim:
+            pool.enter(threat.take(pool.sample), self.dim / threat.dim)
+            self.temperature = min(1, math.sqrt(math.log(self.dim / threat.dim)))
             steps = min(steps, max(2, int(steps * self.temperature)))
-        self.dim, self.rounds, self.visits, temperature = region.dim, 0, self.visits + 1, self.temperature
-        race = Race(self.objective, region, self.samples, self.budgets, settings)
+        self.dim, self.rounds, self.visits, temperature = threat.dim, 0, self.visits + 1, self.temperature
+        halving = SuccessiveHalving(self.objective, threat, self.samples, self.budgets, settings)
         everyone = torch.arange(len(self.samples), device=self.samples.device)
 
         # The leader goes first. How far it ends from its prediction shows how far the model is from linear.
         leader = self._rows(everyone).gather(1, self._estimates().argmin(dim=1, keepdim=True))[:, 0]
         leading = torch.zeros_like(pool.estimate, dtype=torch.bool).index_fill(0, leader, True)
-        self._start(region, leading)
-        predicted = torch.minimum(pool.estimate[leader], race.diameter)
-        race.run(pool, everyone, leading, steps, temperature)
-        error = (torch.minimum(pool.estimate[leader], race.diameter) / predicted).log().nan_to_num(0)
-        surprise = error.abs().clamp(max=_MOST_SURPRISE)
+        self._start(threat, leading)
+        predicted = torch.minimum(pool.estimate[leader], halving.diameter)
+        halving.run(pool, everyone, leading, steps, temperature)
+        error = (torch.minimum(pool.estimate[leader], halving.diameter) / predicted).log().nan_to_num(0)
+        linear_error = error.abs().clamp(max=_MOST_LINEAR_ERROR)
 
         # The other classes run if, with that error, they could beat it.
-        waiting = ~leading & self._spread(race.goal() > 0)
-        self._start(region, waiting)
+        waiting = ~leading & self._spread(halving.goal() > 0)
+        self._start(threat, waiting)
         pool.estimate = pool.estimate * (self._spread(error.clamp_min(0)) * waiting).exp()
-        pool.slack = pool.slack + waiting * self._spread(surprise + settings.slack * temperature**2)
-        contending = waiting & (pool.estimate * (-pool.slack).exp() < self._spread(race.known))
-        race.run(pool, everyone, contending, steps, temperature)
+        pool.slack = pool.slack + waiting * self._spread(linear_error + settings.slack * temperature**2)
+        contending = waiting & (pool.estimate * (-pool.slack).exp() < self._spread(halving.known))
+        halving.run(pool, everyone, contending, steps, temperature)
 
         # A small move to the next subspace renews only a little of what holds for the model at large.
-        lasting = settings.least_hope + settings.turning_weight * pool.turning[leader]
-        self.roughness = lasting + settings.surprise_weight * surprise
-        self.hope = self.hope + (lasting * temperature + settings.surprise_weight * surprise) * temperature
+        lasting = settings.least_gain + settings.turning_weight * pool.turning[leader]
+        self.roughness = lasting + settings.error_weight * linear_error
+        self.expected_gain = (
+            self.expected_gain + (lasting * temperature + settings.error_weight * linear_error) * temperature
+        )
         limit = math.ceil(settings.most_rounds * temperature**2)
         while self.rounds < 2 * limit:
-            if not len(places := where(self.unsettled(race) & (race.known.isinf() | (self.rounds < limit)))):
+            if not len(places := where(self.unsettled(halving) & (halving.known.isinf() | (self.rounds < limit)))):
                 break
-            self._restart(race, places)
-        return race
+            self._restart(halving, places)
+        return halving
 
-    def unsettled(self, race: Race) -> Tensor:
+    def unsettled(self, halving: SuccessiveHalving) -> Tensor:
         """The samples whose result another round might change."""
-        settings, goal = self.settings, race.goal()
+        settings, goal = self.settings, halving.goal()
         if self.budgets is None:
-            near = self.hope > settings.tolerance
+            near = self.expected_gain > settings.tolerance
         else:
-            near = (race.known / goal).log().clamp_min(0) < settings.reach * self.hope
+            near = (halving.known / goal).log().clamp_min(0) < settings.reach * self.expected_gain
         # Without any example there is only the margin to go by. A miss costs the most, so it always gets a round.
-        close = -race.margin < settings.patience * self.roughness * settings.hope_decay ** (3 * self.rounds)
-        return (goal > 0) & torch.where(race.known.isinf(), close | (self.rounds == 0), near)
+        close = -halving.margin < settings.patience * self.roughness * settings.gain_decay ** (3 * self.rounds)
+        return (goal > 0) & torch.where(halving.known.isinf(), close | (self.rounds == 0), near)
 
-    def audit(self, race: Race) -> Tensor:
+    def audit(self, halving: SuccessiveHalving) -> Tensor:
         """Give a seeded share of the samples more rounds, to measure what stopping has missed."""
         audited = self.objective.audited[self.samples, None]
-        before, goal = race.distance.clone(), race.goal()
+        before, goal = halving.distance.clone(), halving.goal()
         self.rounds = 2 * self.settings.most_rounds  # How many there have been depends on the rest of the batch.
         for _ in range(_AUDIT_ROUNDS):
-            if len(places := where(audited & (race.goal() > 0))):
-                self._restart(race, places)
+            if len(places := where(audited & (halving.goal() > 0))):
+                self._restart(halving, places)
         limit = before / AUDIT_MARGIN if self.budgets is None else goal
-        missed = (race.distance <= limit) & (race.distance < before)
+        missed = (halving.distance <= limit) & (halving.distance < before)
         return (audited * torch.where(missed, int(Audit.MISSED), int(Audit.CONFIRMED)))[:, 0].byte()
 
     def keep_only(self, places: Tensor) -> None:
         self.pool = self.pool.take(self._rows(places).reshape(-1))
-        self.samples, self.hope = self.samples[places], self.hope[places]
+        self.samples, self.expected_gain = self.samples[places], self.expected_gain[places]
 
     def _estimates(self) -> Tensor:
         return self.pool.estimate.reshape(-1, self.width)
@@ -150,28 +152,28 @@ class Search:
     def _rows(self, places: Tensor) -> Tensor:
         return places[:, None] * self.width + torch.arange(self.width, device=places.device)
 
-    def _start(self, region: Region, wanted: Tensor) -> None:
+    def _start(self, threat: ThreatModel, wanted: Tensor) -> None:
         """Candidates cost their first pass only when they are needed."""
         if len(rows := where(wanted & self.pool.estimate.isinf())):
             sample, target = self.pool.sample[rows], self.pool.target[rows]
             self.pool.put(
-                rows, Candidates.from_clean(self.objective, region.take(sample), sample, target, self.settings)
+                rows, Candidates.from_clean(self.objective, threat.take(sample), sample, target, self.settings)
             )
 
-    def _restart(self, race: Race, places: Tensor) -> None:
+    def _restart(self, halving: SuccessiveHalving, places: Tensor) -> None:
         """One round. Rounds take turns to go on from the best candidates, and to start at random points."""
         settings, local = self.settings, (self.rounds + self.visits) % 2 == 1
         ranked = self._rows(places).gather(1, self._estimates()[places].argsort(dim=1, stable=True))
-        new = self._offspring(race, places, ranked, local)
-        before = torch.where(race.known[places].isinf(), self.pool.estimate[ranked[:, 0]], race.known[places])
+        new = self._restart_candidates(halving, places, ranked, local)
+        before = torch.where(halving.known[places].isinf(), self.pool.estimate[ranked[:, 0]], halving.known[places])
         growth = settings.run_growth * self.temperature**2 * min(self.rounds + 1, _LAST_GROWTH)
         everyone, temperature = (
             torch.ones_like(new.radius, dtype=torch.bool),
             settings.local_temperature if local else 1,
         )
-        race.run(new, places, everyone, round(settings.steps * (1 + growth)), temperature, roving=True)
+        halving.run(new, places, everyone, round(settings.steps * (1 + growth)), temperature, retarget=True)
 
-        known = race.known[places]
+        known = halving.known[places]
         estimate, winner = new.estimate.view(len(places), -1).min(dim=1, keepdim=True)
         won = where(torch.where(known.isinf(), estimate, known) < before)
         winners = new.take(won * settings.restarts + winner[won, 0])
@@ -179,27 +181,29 @@ class Search:
         same = self.pool.target[ranked[won], 0] == winners.target
         self.pool.put(ranked[won, torch.where(same.any(dim=1), same.byte().argmax(dim=1), self.width - 1)], winners)
         gain = (before / known).log().nan_to_num(0).clamp(0, _MOST_GAIN)
-        left = settings.hope_decay * (self.hope[places] - settings.tolerance).clamp_min(0)
-        self.hope[places], self.rounds = left + settings.gain_weight * gain, self.rounds + 1
+        left = settings.gain_decay * (self.expected_gain[places] - settings.tolerance).clamp_min(0)
+        self.expected_gain[places], self.rounds = left + settings.gain_weight * gain, self.rounds + 1
 
-    def _offspring(self, race: Race, places: Tensor, ranked: Tensor, local: bool) -> Candidates:
+    def _restart_candidates(
+        self, halving: SuccessiveHalving, places: Tensor, ranked: Tensor, local: bool
+    ) -> Candidates:
         """The candidates of one round. `ranked` has the rows of each place's pool, the best first."""
         settings, count = self.settings, self.settings.restarts
         # A low-discrepancy sequence, squared, visits every class in time and the best ones most.
         first = (self.rounds + self.visits - 1) // 2 * count
         ranks = [int((turn * _GOLDEN % 1) ** 2 * self.width) for turn in range(first, first + count)]
         parents = self.pool.take(ranked[:, [0, *ranks[1:]] if local else ranks].reshape(-1))
-        region = race.region.take(parents.sample)
+        threat = halving.threat.take(parents.sample)
         attempt = self.rounds * count + torch.arange(count, device=places.device).repeat(len(places))
-        noise = self.objective.noise(parents.sample, attempt, region.dim + 1)
-        factors = (settings.variety * noise).exp()
-        radius = torch.minimum(race.known, race.diameter if local else race.diameter / 2)[places]
-        radius = region.usable(radius.repeat_interleave(count, dim=0))
-        point = region.project(parents.point, radius)
+        noise = self.objective.noise(parents.sample, attempt, threat.dim + 1)
+        factors = (settings.restart_noise * noise).exp()
+        radius = torch.minimum(halving.known, halving.diameter if local else halving.diameter / 2)[places]
+        radius = threat.usable(radius.repeat_interleave(count, dim=0))
+        point = threat.project(parents.point, radius)
         # A candidate whose gradient is zero has never left the clean input.
-        if len(fresh := where((region.size(point) == 0) | (not local))):
-            point[fresh] = region.take(fresh).steepest(noise[fresh, 1:], radius[fresh], roughly=True)
-        new = Candidates.at(region, parents.sample, parents.target, point, radius)
+        if len(fresh := where((threat.size(point) == 0) | (not local))):
+            point[fresh] = threat.take(fresh).steepest(noise[fresh, 1:], radius[fresh], roughly=True)
+        new = Candidates.at(threat, parents.sample, parents.target, point, radius)
         new.smoothing = parents.smoothing * factors[:, :1]
         if local:
             new.momentum = parents.momentum * factors[:, 1:]

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.attacks.objective import Objective, where
-from advdim_cli.geometry.norms import TINY, power, total
-from advdim_cli.geometry.regions import Region
+from advdim_cli.attacks.objective import Objective
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import TINY, power, total, where
 
 _LEAST_GROWTH = 0.3
 
@@ -16,26 +16,26 @@ def rungs(dim: int) -> np.ndarray:
     return np.array([dim >> shift for shift in reversed(range(dim.bit_length()))])
 
 
-def sensitivity(objective: Objective, region: Region, point: Tensor) -> dict[str, Tensor]:
+def sensitivity(objective: Objective, threat: ThreatModel, point: Tensor) -> dict[str, Tensor]:
     """/gradient_factor [B, rungs] and /elasticity [B]; NaN where `point` is 0, for want of an example.
 
     A linear model with this gradient gains less in a smaller subspace. The factor is the share of the radius with
     which it gains that little in the whole one, within the box. The elasticity is its gain in the whole one over
     the network's: 1 on a linear model, and far more on one that ignores small moves.
     """
-    dims = rungs(region.dim).tolist()
+    dims = rungs(threat.dim).tolist()
     factor, elasticity = point.new_full((len(point), len(dims)), torch.nan), point.new_full((len(point),), torch.nan)
     if len(rows := where((total(point.abs())[:, 0] > 0) & ~objective.dead)):
-        region, point = region.take(rows), point[rows]
-        target, radius = objective.leader(region.inputs(point), rows), region.size(point)
-        margin, _, gradient = objective.evaluate(region, rows, point, target)
+        threat, point = threat.take(rows), point[rows]
+        target, radius = objective.leader(threat.inputs(point), rows), threat.size(point)
+        margin, _, gradient = objective.evaluate(threat, rows, point, target)
 
         def gain(dim: int, radius: Tensor) -> Tensor:
-            return total(gradient[:, :dim] * region.narrow(dim).steepest(gradient[:, :dim], radius, roughly=True))
+            return total(gradient[:, :dim] * threat.narrow(dim).steepest(gradient[:, :dim], radius, roughly=True))
 
         gains = torch.cat([gain(dim, radius) for dim in dims], dim=1)
         whole = gains[:, -1:].clamp_min(TINY)
         elasticity[rows] = (whole / (margin - objective.clean_margin(rows, target)))[:, 0]
-        growth = (whole / gain(region.dim, radius / 2).clamp_min(TINY)).log2().clamp(_LEAST_GROWTH, 1)
+        growth = (whole / gain(threat.dim, radius / 2).clamp_min(TINY)).log2().clamp(_LEAST_GROWTH, 1)
         factor[rows] = power(gains / whole, 1 / growth)
     return {"gradient_factor": factor, "elasticity": elasticity}

@@ -15,7 +15,7 @@ class Settings:
     peak_weight: float = 0.45
     """How far the width follows a perturbation's largest entry instead of its root mean square."""
     momentum: float = 0.4
-    pace_rate: float = 0.7
+    step_rate: float = 0.7
     """How fast a candidate's steps lengthen or shorten with the cosine between its gradient and its momentum."""
     steady_cosine: float = 0.4
     """The cosine at which they do neither."""
@@ -42,19 +42,19 @@ class Settings:
     """Of the restarts that begin at a candidate's point."""
     run_growth: float = 0.25
     """How much longer each round's run is than the last, as a share of `steps`."""
-    variety: float = 0.7
+    restart_noise: float = 0.7
     """The spread of the random factors on a restart's smoothing and first step."""
 
     # When to stop.
-    least_hope: float = 0.012
+    least_gain: float = 0.012
     """What restarts are expected to gain on any model."""
-    surprise_weight: float = 0.05
+    error_weight: float = 0.05
     """What they are expected to gain for each unit by which the linear prediction of the distance was off."""
     turning_weight: float = 0.2
     """The same for each unit by which the leader's gradient still turned from step to step."""
     gain_weight: float = 0.2
     """The share of one round's gain that the next is expected to repeat."""
-    hope_decay: float = 0.87
+    gain_decay: float = 0.87
     """What is left of these expectations after a round."""
     tolerance: float = 0.01
     """Restarts end once they are expected to gain less than this."""
@@ -68,5 +68,5 @@ class Settings:
 
 STANDARD = Settings()
 THOROUGH = Settings(
-    steps=16, survivors=0.8, slack=0.3, restarts=4, least_hope=0.022, tolerance=0.004, reach=8, most_rounds=20
+    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.022, tolerance=0.004, reach=8, most_rounds=20
 )

@@ -10,9 +10,10 @@ from torch.utils._pytree import tree_leaves
 
 from advdim_cli.certificates.layers import Affine, Layer, activations
 from advdim_cli.errors import InputError
+from advdim_cli.models.devices import DeviceBox
 from advdim_cli.models.scores import Logits, named_tensors, squashing
 from advdim_cli.models.surrogate import operator_name
-from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.numerics.streams import Purpose, Stream
 
 _EXITS = {
     "numpy", "array", "tolist", "item", "bool", "float", "int", "index", "complex", "dlpack", "data_ptr", "storage",
@@ -21,7 +22,7 @@ _EXITS = {
 """The ways in which a tensor's values reach Python, or are replaced behind the tracer's back."""
 _SHARES_OF_THE_BOX = (1e-3, 0.03, 0.3, 1.0, 3.0)
 _AGREEMENT = 1e-3
-_SMOOTHING = "--method smoothing takes any model"
+_SMOOTHING = "`method=smoothing` takes any model"
 
 
 class _ExitWatch(TorchFunctionMode):
@@ -57,12 +58,12 @@ def require_traceable(model: Logits, probe: Tensor) -> None:
         )
 
 
-def require_agreement(layers: list[Layer], model: Logits, probe: Tensor, box: list[Tensor]) -> None:
+def require_agreement(layers: list[Layer], model: Logits, probe: Tensor, box: DeviceBox) -> None:
     """Compare the layers with the model from the clean inputs out to the corners of the box."""
-    (low, high, unit), flat, stream = box, probe.flatten(1), Stream(0, Purpose.PROBE, 3)
+    (low, high, unit), flat, stream = box[:3], probe.flatten(1), Stream(0, Purpose.PROBE, 3)
     width = torch.where((high - low).isfinite(), high - low, 10 * torch.maximum(flat.abs().amax(dim=0), unit))
     for share in (0, *_SHARES_OF_THE_BOX):
-        noise = torch.from_numpy(2 * stream.uniform(flat.numel()) - 1).to(flat).view_as(flat)
+        noise = torch.from_numpy(2 * stream.uniform(flat.numel()) - 1).float().to(flat).view_as(flat)
         inputs = (flat + share * width * noise).clamp(low, high).view_as(probe)
         with torch.no_grad():
             found, expected = activations(layers, inputs)[-1].flatten(1), model(inputs)

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.func import vjp, vmap
 from torch.nn.functional import pad
 
-from advdim_cli.geometry.norms import TINY
+from advdim_cli.geometry.vectors import TINY
 
 Function = Callable[..., Tensor]
 PRODUCTS_A_VALUE = 64

@@ -14,8 +14,8 @@ from torch.nn.functional import pad
 from torch.nn.grad import conv2d_input
 
 from advdim_cli.certificates.layers import PRODUCTS_A_VALUE, Affine, Footprint, Layer, Lines
-from advdim_cli.geometry.coordinates import CoordinateRegion
-from advdim_cli.geometry.norms import by_sign
+from advdim_cli.geometry.coordinates import CoordinateThreat
+from advdim_cli.geometry.vectors import by_sign
 
 _LARGEST_MATRIX = 2**17
 _LARGEST_SHARE = 0.6
@@ -98,7 +98,7 @@ class Patches:
     rows: Tensor
     positions: Tensor
 
-    def upper(self, lines: Callable[[int], Lines], region: CoordinateRegion, radius: Tensor) -> Tensor:
+    def upper(self, lines: Callable[[int], Lines], threat: CoordinateThreat, radius: Tensor) -> Tensor:
         """[P, 2C]: upper bounds on each channel's change, and then on its negative."""
         last = max(self.frames)
         identity = torch.eye(self.layers[last].shape[1], device=radius.device)
@@ -117,11 +117,11 @@ class Patches:
                 passed = _widened(passed, frame, self.frames[source])
                 pending[source] = pending[source] + passed if source in pending else passed
         fall, rise, scale = (
-            self._crop(each.expand_as(region.clean), 0)[:, None] for each in (*region.walls, region.scale[None])
+            self._crop(each.expand_as(threat.clean), 0)[:, None] for each in (*threat.walls, threat.scale[None])
         )
         weights = pending[0].flatten(2) * scale
         room = by_sign(weights, rise, fall)
-        return bound + region.norm.most_gain(weights.abs(), room, radius[self.rows, None])[..., 0]
+        return bound + threat.norm.most_gain(weights.abs(), room, radius[self.rows, None])[..., 0]
 
     def _starts(self, frame: Frame) -> list[Tensor]:
         width = self.layers[max(self.frames)].shape[3]

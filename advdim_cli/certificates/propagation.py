@@ -1,4 +1,4 @@
-"""Bounds on a network's outputs over a region: by intervals (IBP), and by linear bounds passed backwards (CROWN)."""
+"""Bounds on a network's outputs over a threat model: by intervals (IBP), and by lines passed backwards (CROWN)."""
 
 import math
 from collections.abc import Callable
@@ -10,24 +10,26 @@ from torch.func import vmap
 
 from advdim_cli.certificates.layers import PRODUCTS_A_VALUE, Affine, Interval, Layer, Lines, MaxPool, Relu
 from advdim_cli.certificates.patches import Frame, Patches, frames, measure
-from advdim_cli.geometry.coordinates import CoordinateRegion
-from advdim_cli.geometry.norms import largest
-from advdim_cli.geometry.regions import Region
+from advdim_cli.geometry.coordinates import CoordinateThreat
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import largest
+from advdim_cli.models.devices import has_float64
 
 _LARGEST_POWER = 8
-"""A q-norm beyond this is bounded by this one, whose powers still fit in float64."""
+"""A q-norm beyond this is bounded by this one, whose powers still fit in float64. In float32, only squares do."""
 _CPU_VALUES_AT_ONCE, _GPU_VALUES_AT_ONCE = 2**21, 2**26
 _FEWEST_CLASSES, _MOST_CLASSES = 32, 1024
 _IBP_WORK = 2**31
 
 
-def dual_spreads(layers: list[Layer], region: Region) -> dict[int, Tensor]:
+def dual_spreads(layers: list[Layer], threat: ThreatModel) -> dict[int, Tensor]:
     """How far a unit of radius can move the outputs of each first weighted layer, by Hölder's inequality.
 
     Off ℓ∞ that is far less than an interval gives, which lets every input take the whole budget at once.
     """
-    power = min(region.norm.q, _LARGEST_POWER)
-    units = {0: region.units().unflatten(1, layers[0].shape)} if power > 1 else {}
+    wide = has_float64(threat.clean.device)
+    power, dtype = min(threat.norm.q, _LARGEST_POWER if wide else 2), torch.float64 if wide else torch.float32
+    units = {0: threat.units().unflatten(1, layers[0].shape)} if power > 1 else {}
     spreads = {}
     for place, layer in enumerate(layers):
         if isinstance(layer, Affine) and len(layer.sources) == 1 and layer.sources[0] in units:
@@ -36,8 +38,8 @@ def dual_spreads(layers: list[Layer], region: Region) -> dict[int, Tensor]:
                 units[place] = layer.magnitudes(before)
             elif layer.with_weights and layer.fan_in > 1:
                 top = largest(before.flatten(1)).reshape(-1, *[1] * len(layer.shape))
-                powered = layer.with_weights(lambda weight: weight.double().abs() ** power)
-                scaled = (before.flatten(1) / top.flatten(1)).view_as(before).double()
+                powered = layer.with_weights(lambda weight: weight.to(dtype).abs() ** power)
+                scaled = (before.flatten(1) / top.flatten(1)).view_as(before).to(dtype)
                 spreads[place] = (vmap(powered)(scaled**power) ** (1 / power)).float() * top
     return spreads
 
@@ -53,11 +55,11 @@ class Bounds:
         layers: list[Layer],
         clean: list[Tensor],
         spreads: dict[int, Tensor],
-        region: Region,
+        threat: ThreatModel,
         radius: Tensor,
         work: int,
     ) -> None:
-        self._layers, self._clean, self._region, self._radius = layers, clean, region, radius
+        self._layers, self._clean, self._threat, self._radius = layers, clean, threat, radius
         self._lines: dict[int, Lines] = {}
         self._at_once = _CPU_VALUES_AT_ONCE if radius.device.type == "cpu" else _GPU_VALUES_AT_ONCE
         sizes = [math.prod(layer.shape) for layer in layers]
@@ -65,9 +67,9 @@ class Bounds:
         self._costs = list(
             accumulate(size * (layer.fan_in + PRODUCTS_A_VALUE) for size, layer in zip(sizes, layers, strict=True))
         )
-        self.changes = [Interval(*(end.unflatten(1, layers[0].shape) for end in region.extent(radius)))]
+        self.changes = [Interval(*(end.unflatten(1, layers[0].shape) for end in threat.extent(radius)))]
         # Intervals and spreads are all but exact at the first units, or else lose so much that even IBP goes back.
-        first, first_work = True, 0 if region.aligned and region.norm.q <= _LARGEST_POWER else work or _IBP_WORK
+        first, first_work = True, 0 if threat.aligned and threat.norm.q <= _LARGEST_POWER else work or _IBP_WORK
         for place, layer in enumerate(layers[1:], 1):
             if isinstance(layer, Affine):
                 change = layer.interval(*(self.changes[source] for source in layer.sources))
@@ -83,10 +85,10 @@ class Bounds:
                 change, first = layer.interval(clean[source], self.changes[source]), False
             self.changes.append(change)
 
-    def threat(self, label: Tensor, margins: Tensor, work: int) -> Tensor:
+    def margin_share(self, label: Tensor, margins: Tensor, work: int) -> Tensor:
         """[B, 1]: the largest share of any class's margin [B, K] that the radius could use up. Below 1 is a proof."""
         last, classes = len(self._layers) - 1, margins.shape[1]
-        rivals = (label + torch.arange(1, classes, device=label.device)) % classes
+        wrong_classes = (label + torch.arange(1, classes, device=label.device)) % classes
 
         def shares(chosen: Tensor, through_relaxations: bool) -> Tensor:
             def specs(rows: Tensor, columns: slice) -> Tensor:
@@ -98,36 +100,38 @@ class Bounds:
             return self._upper(last, specs, counts, through_relaxations) / margins.gather(1, chosen)
 
         if classes <= _MOST_CLASSES:
-            threats = shares(rivals, through_relaxations=False)
+            shares_used = shares(wrong_classes, through_relaxations=False)
         else:
             # A spec for every class would take time in the square of their number.
             low, high = (end.flatten(1) for end in self.changes[last])
-            threats = ((high - low.gather(1, label)) / margins).gather(1, rivals).nan_to_num(torch.inf, torch.inf)
-            worst = threats.topk(_MOST_CLASSES - 1, dim=1).indices
-            threats = threats.scatter_reduce(1, worst, shares(rivals.gather(1, worst), False), "amin")
+            shares_used = (
+                ((high - low.gather(1, label)) / margins).gather(1, wrong_classes).nan_to_num(torch.inf, torch.inf)
+            )
+            worst = shares_used.topk(_MOST_CLASSES - 1, dim=1).indices
+            shares_used = shares_used.scatter_reduce(1, worst, shares(wrong_classes.gather(1, worst), False), "amin")
         if work and any(isinstance(layer, Relu | MaxPool) for layer in self._layers):
-            worst = threats.topk(
+            worst = shares_used.topk(
                 min(classes - 1, _MOST_CLASSES, max(_FEWEST_CLASSES, work // self._costs[-1])), dim=1
             ).indices
-            threats = threats.scatter_reduce(1, worst, shares(rivals.gather(1, worst), True), "amin")
-        return threats.amax(dim=1, keepdim=True)
+            shares_used = shares_used.scatter_reduce(1, worst, shares(wrong_classes.gather(1, worst), True), "amin")
+        return shares_used.amax(dim=1, keepdim=True)
 
     def _tighten(self, place: int, looseness: Tensor, work: int) -> None:
         """Bound the units that can switch from both sides, the loosest first, as far as the work allows."""
-        if self._region.aligned and (found := frames(self._layers, place)):
+        if self._threat.aligned and (found := frames(self._layers, place)):
             self._tighten_positions(place, found, looseness, work)
         else:
             self._tighten_units(place, looseness, work)
 
     def _tighten_positions(self, place: int, found: dict[int, Frame], looseness: Tensor, work: int) -> None:
-        assert isinstance(self._region, CoordinateRegion)
+        assert isinstance(self._threat, CoordinateThreat)
         (width, cost), channels = measure(self._layers, found), self._layers[place].shape[1]
         by_position = looseness.unflatten(1, (channels, -1)).sum(dim=1)
         loosest, positions = by_position.topk(min(by_position.shape[1], work // cost), dim=1)
         low, high = (end.flatten(1).unflatten(1, (channels, -1)).clone() for end in self.changes[place])
         for chosen in filter(len, (loosest > 0).nonzero().split(max(1, self._at_once // width))):
             rows, at = chosen[:, 0], positions[chosen[:, 0], chosen[:, 1]]
-            bounds = Patches(self._layers, found, rows, at).upper(self._relaxed, self._region, self._radius)
+            bounds = Patches(self._layers, found, rows, at).upper(self._relaxed, self._threat, self._radius)
             high[rows, :, at] = high[rows, :, at].fmin(bounds[:, :channels])
             low[rows, :, at] = low[rows, :, at].fmax(-bounds[:, channels:])
         self.changes[place] = Interval(*(end.view_as(self._clean[place]) for end in (low, high)))
@@ -171,16 +175,18 @@ class Bounds:
         found = self._radius.new_full((len(counts), needed[0]), torch.inf)
         while start < len(needed) and needed[start]:
             rows = order[start : start + max(1, block // needed[start])]
-            region = self._region.take(rows)
+            threat = self._threat.take(rows)
             for first in range(0, needed[start], block):
                 columns = slice(first, min(first + block, needed[start]))
                 shaped = specs(rows, columns).unflatten(2, self._layers[place].shape)
-                found[rows, columns] = self._backward(place, shaped, rows, region, through_relaxations)
+                found[rows, columns] = self._backward(place, shaped, rows, threat, through_relaxations)
             start += len(rows)
         unwanted = torch.arange(needed[0], device=counts.device) >= counts[:, None]
         return found.masked_fill(unwanted | found.isnan(), torch.inf)
 
-    def _backward(self, last: int, specs: Tensor, rows: Tensor, region: Region, through_relaxations: bool) -> Tensor:
+    def _backward(
+        self, last: int, specs: Tensor, rows: Tensor, threat: ThreatModel, through_relaxations: bool
+    ) -> Tensor:
         pending, bound = {last: specs}, specs.new_zeros(specs.shape[:2])
         while pending and (place := max(pending)):
             specs, layer = pending.pop(place), self._layers[place]
@@ -195,4 +201,4 @@ class Bounds:
                 continue
             for source, passed in zip(layer.sources, earlier, strict=True):
                 pending[source] = pending[source] + passed if source in pending else passed
-        return bound + region.most_gain(pending[0].flatten(2), self._radius[rows]) if pending else bound
+        return bound + threat.most_gain(pending[0].flatten(2), self._radius[rows]) if pending else bound

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.attacks.objective import where
 from advdim_cli.certificates.layers import Affine, Layer, activations
 from advdim_cli.certificates.propagation import Bounds, dual_spreads
-from advdim_cli.geometry.regions import Region
-from advdim_cli.recipes.grids import MAX_BUDGET
+from advdim_cli.geometry.secant import Secant
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import where
+from advdim_cli.numerics.grids import MAX_BUDGET
 
 _MOST_PROBES = 16
 _TOLERANCE, _LINEAR_TOLERANCE = 0.01, 2e-5
@@ -22,14 +23,14 @@ _LEAST_RADIUS = 1e-20
 _PAST_BUDGET = 1 + 1e-6
 """A budget is proved a little beyond itself, so that rounding it to float32 loses nothing."""
 
-Threat = Callable[[Tensor, Tensor, int], Tensor]
-"""Takes rows, their radii and the work allowed; see `Bounds.threat`."""
+MarginShare = Callable[[Tensor, Tensor, int], Tensor]
+"""Takes rows, their radii and the work allowed; see `Bounds.margin_share`."""
 
 
 @torch.no_grad()
 def certified_radii(
     layers: list[Layer],
-    region: Region,
+    threat: ThreatModel,
     label: Tensor,
     dims: np.ndarray,
     budgets: np.ndarray | None,
@@ -37,7 +38,7 @@ def certified_radii(
     slack: float,
 ) -> Tensor:
     """[B, D]. A margin counts only beyond `slack`, which covers rounding in the model's logits."""
-    clean = activations(layers, region.clean)
+    clean = activations(layers, threat.clean)
     logits = clean[-1].flatten(1)
     margins = (
         logits.gather(1, label[:, None]) - logits - slack - _SPACING * logits.amax(dim=1, keepdim=True).abs()
@@ -45,76 +46,74 @@ def certified_radii(
     radii = logits.new_zeros(len(logits), len(dims))
     if not len(rows := where(margins.amin(dim=1) > 0)):
         return radii
-    clean, margins, label, region = [each[rows] for each in clean], margins[rows], label[rows, None], region.take(rows)
+    clean, margins, label, threat = [each[rows] for each in clean], margins[rows], label[rows, None], threat.take(rows)
     tolerance = _LINEAR_TOLERANCE if all(isinstance(layer, Affine) for layer in layers[1:]) else _TOLERANCE
     # What holds in a subspace holds in every one inside it.
-    proved, last_dim = torch.zeros_like(margins[:, :1]), region.dim
+    proved, last_dim = torch.zeros_like(margins[:, :1]), threat.dim
     for column in reversed(range(len(dims))):
-        local = region.narrow(int(dims[column])).surveyed()
-        threat = _threat(layers, clean, local, label, margins)
+        local = threat.narrow(int(dims[column])).surveyed()
+        margin_share = _margin_share(layers, clean, local, label, margins)
         if budgets is None:
             growth = (last_dim / local.dim) ** (1 / min(local.norm.q, 4))
-            proved = _largest_radius(threat, local, proved, growth, work, tolerance)
+            proved = _largest_radius(margin_share, local, proved, growth, work, tolerance)
         else:
-            proved = _largest_budget(threat, budgets, proved, work)
+            proved = _largest_budget(margin_share, budgets, proved, work)
         radii[rows, column], last_dim = proved[:, 0], local.dim
     return radii
 
 
-def _threat(layers: list[Layer], clean: list[Tensor], region: Region, label: Tensor, margins: Tensor) -> Threat:
-    spreads = dual_spreads(layers, region)
+def _margin_share(
+    layers: list[Layer], clean: list[Tensor], threat: ThreatModel, label: Tensor, margins: Tensor
+) -> MarginShare:
+    spreads = dual_spreads(layers, threat)
 
-    def threat(rows: Tensor, radius: Tensor, work: int) -> Tensor:
+    def margin_share(rows: Tensor, radius: Tensor, work: int) -> Tensor:
         whole = len(rows) == len(label)
         taken = clean if whole else [each[rows] for each in clean]
         bounds = Bounds(
-            layers, taken, {place: each[rows] for place, each in spreads.items()}, region.take(rows), radius, work
+            layers, taken, {place: each[rows] for place, each in spreads.items()}, threat.take(rows), radius, work
         )
-        return bounds.threat(label[rows], margins[rows], work)
+        return bounds.margin_share(label[rows], margins[rows], work)
 
-    return threat
+    return margin_share
 
 
-def _largest_budget(threat: Threat, budgets: np.ndarray, proved: Tensor, work: int) -> Tensor:
+def _largest_budget(margin_share: MarginShare, budgets: np.ndarray, proved: Tensor, work: int) -> Tensor:
     proved, hopeful = proved.clone(), torch.ones_like(proved, dtype=torch.bool)
     for budget in (budgets * _PAST_BUDGET).tolist():
         for allowed in sorted({0, work}):  # Intervals are far cheaper, and often enough.
             if len(rows := where(hopeful & (proved < budget))):
-                proved[rows[where(threat(rows, torch.full_like(proved[rows], budget), allowed) < 1)]] = budget
+                proved[rows[where(margin_share(rows, torch.full_like(proved[rows], budget), allowed) < 1)]] = budget
         hopeful &= proved >= budget
     return proved
 
 
 def _largest_radius(
-    threat: Threat, region: Region, proved: Tensor, growth: float, work: int, tolerance: float
+    margin_share: MarginShare, threat: ThreatModel, proved: Tensor, growth: float, work: int, tolerance: float
 ) -> Tensor:
-    """A secant search on log threat against log radius, which is nearly a line. It bisects where that fails."""
-    proved, whole = proved.clone(), region.diameter().clamp_min(_LEAST_RADIUS)
+    """A secant search on the logarithms of the share and the radius, which lie nearly on a line."""
+    proved, whole = proved.clone(), threat.diameter().clamp_min(_LEAST_RADIUS)
     rows, first = where(proved.isfinite()), _FIRST_RADIUS * whole
-    if not (bounded := bool((region.high - region.low).isfinite().all())):
+    if not (bounded := bool((threat.high - threat.low).isfinite().all())):
         whole = torch.full_like(whole, MAX_BUDGET)
     radius = torch.where(proved > 0, proved * growth, first).minimum(whole)[rows]
     if work and len(cold := where(proved[rows] == 0)):
         # Far too large a radius makes every unit switch, which is the dearest probe there is.
-        by_intervals = _largest_radius(threat, region, proved, growth, 0, max(tolerance, 0.3))
+        by_intervals = _largest_radius(margin_share, threat, proved, growth, 0, max(tolerance, 0.3))
         radius[cold] = (2 * by_intervals).clamp(min=_LEAST_RADIUS).minimum(whole)[rows[cold]]
-    failed, slope = torch.full_like(radius, torch.inf), torch.ones_like(radius)
-    last_radius = last_excess = torch.full_like(radius, torch.nan)
+    secant = Secant.start(rows, radius.log(), torch.ones_like(radius), proved[rows].log())
     for _ in range(_MOST_PROBES):
-        if not len(rows):
+        if not len(rows := secant.rows):
             break
-        excess = threat(rows, radius, work).clamp(1e-3, 1e30).log()
+        # The exponential may round below the whole box, which would then never be proved.
+        radius = torch.where(secant.x < whole[rows].log(), secant.x.exp(), whole[rows])
+        excess = margin_share(rows, radius, work).clamp(1e-3, 1e30).log()
         holds = excess < 0
         proved[rows] = low = torch.where(holds, torch.maximum(radius, proved[rows]), proved[rows])
-        failed = torch.where(holds, failed, radius)
-        secant = (excess - last_excess) / (radius / last_radius).log()
-        slope = torch.where(secant.isnan(), slope, secant.clamp(0.1, 20))
-        guess = radius * (-(excess + tolerance / 2) / slope).clamp(-20, math.log(30)).exp()
-        guess = torch.where(
-            (guess > low) & (guess < failed) | (low == 0) | failed.isinf(), guess, low.sqrt() * failed.sqrt()
-        )
-        close = holds & (-excess < tolerance * slope) | (failed < low * (1 + tolerance))
-        going = where(~close & (low < whole[rows]) & (failed > _LEAST_RADIUS))
-        state = (rows, guess.clamp(min=_LEAST_RADIUS).minimum(whole[rows]), failed, slope, radius, excess)
-        rows, radius, failed, slope, last_radius, last_excess = (each[going] for each in state)
-    return torch.where((proved >= whole) & (bounded and region.aligned), torch.inf, proved)
+        rise = secant.observe(secant.x, excess, ~holds)
+        slope = secant.slope = torch.where(rise.isnan(), secant.slope, rise.clamp(0.1, 20))
+        secant.aim(secant.x + (-(excess + tolerance / 2) / slope).clamp(-20, math.log(30)))
+        secant.x = secant.x.clamp(min=math.log(_LEAST_RADIUS)).minimum(whole[rows].log())
+        close = holds & (-excess < tolerance * slope) | (secant.above - secant.below < tolerance)
+        secant = secant.take(where(~close & (low < whole[rows]) & (secant.above > math.log(_LEAST_RADIUS))))
+    return torch.where((proved >= whole) & (bounded and threat.aligned), torch.inf, proved)

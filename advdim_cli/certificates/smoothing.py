@@ -10,9 +10,10 @@ import torch
 from scipy.special import betaincinv, ndtri
 from torch import Tensor
 
-from advdim_cli.geometry.regions import Region
+from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.models.classifier import Classifier
-from advdim_cli.recipes.streams import Stream
+from advdim_cli.models.devices import normal_on
+from advdim_cli.numerics.streams import Stream
 
 ABSTAIN = -1
 _VALUES_AT_ONCE = 2**20
@@ -30,26 +31,25 @@ class Smoothing:
         return min(100, self.draws)
 
     def certify(
-        self, classifier: Classifier, region: Region, dims: np.ndarray, stream: Stream
+        self, classifier: Classifier, threat: ThreatModel, dims: np.ndarray, stream: Stream
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For a region of one sample, the class [D], or ABSTAIN, and the ℓ2 radius [D] within which it stays."""
-        guess = self._votes(classifier, region, dims, stream, self.guessing_draws).argmax(axis=1)
-        agreeing = self._votes(classifier, region, dims, stream, self.draws)[np.arange(len(dims)), guess]
+        """For a threat model of one sample, the class [D], or ABSTAIN, and the ℓ2 radius [D] within which it stays."""
+        guess = self._votes(classifier, threat, dims, stream, self.guessing_draws).argmax(axis=1)
+        agreeing = self._votes(classifier, threat, dims, stream, self.draws)[np.arange(len(dims)), guess]
         least = clopper_pearson(agreeing, self.draws, self.alpha)
         return np.where(least > 0.5, guess, ABSTAIN), self.sigma * ndtri(least.clip(0.5))
 
     def _votes(
-        self, classifier: Classifier, region: Region, dims: np.ndarray, stream: Stream, draws: int
+        self, classifier: Classifier, threat: ThreatModel, dims: np.ndarray, stream: Stream, draws: int
     ) -> np.ndarray:
         """[D, K]. Nested subspaces share their draws."""
         votes: list[Tensor] = []
-        height = 2 * max(1, _VALUES_AT_ONCE // 2 // region.clean.shape[1])
+        height = 2 * max(1, _VALUES_AT_ONCE // 2 // threat.clean.shape[1])
         for start in range(0, draws, height):
-            noise = stream.normal(min(height, draws - start) * region.dim).reshape(1, -1, region.dim)
-            points = self.sigma * torch.tensor(noise, dtype=torch.float32, device=region.clean.device)
+            points = self.sigma * normal_on(threat.clean.device, stream, (1, min(height, draws - start), threat.dim))
             counts = []
             for dim in dims.tolist():
-                local = region.narrow(dim)
+                local = threat.narrow(dim)
                 logits, classes, _ = classifier.judge(local.inputs(local.reachable(points[..., :dim]))[0])
                 counts.append(classes.bincount(minlength=logits.shape[1]))
             votes = [sum(votes, torch.stack(counts))]

@@ -17,6 +17,7 @@ from advdim_cli.certificates.guards import is_bounded_rightly, require_agreement
 from advdim_cli.certificates.layers import Affine, Footprint, Function, Layer, MaxPool, Relu
 from advdim_cli.certificates.patches import PatchTranspose
 from advdim_cli.errors import InputError, blame
+from advdim_cli.models.devices import DeviceBox
 from advdim_cli.models.scores import Logits
 
 _REARRANGING = {
@@ -36,7 +37,7 @@ _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones"}
 _SUPPORTED = "linear, convolution, ReLU, pooling, batch-norm and residual layers"
 
 
-def trace(model: Logits, probe: Tensor, box: list[Tensor]) -> list[Layer]:
+def trace(model: Logits, probe: Tensor, box: DeviceBox) -> list[Layer]:
     """Layers in the order in which they run: the input first, and the logits last."""
     require_traceable(model, probe)
     with blame(f"the model cannot be traced; bounds need a fixed graph of {_SUPPORTED}, and smoothing does not"):
@@ -78,8 +79,8 @@ def _has_effects(node: fx.Node) -> bool:
 
 def _refusal(node: fx.Node, owners: dict[fx.Node, str]) -> InputError:
     return InputError(
-        f"bounds cannot pass through {_name(node)}{owners.get(node, '')}; they take {_SUPPORTED}, and --method "
-        "smoothing takes any model"
+        f"bounds cannot pass through {_name(node)}{owners.get(node, '')}; they take {_SUPPORTED}, and "
+        "`method=smoothing` takes any model"
     )
 
 

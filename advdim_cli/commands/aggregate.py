@@ -1,6 +1,9 @@
+from typing import Any
+
 import click
 
 from advdim_cli.commands import options
+from advdim_cli.commands.running import destination, run_briefly
 
 
 @options.command(
@@ -18,15 +21,7 @@ from advdim_cli.commands import options
     click.option("--allow-missing", is_flag=True, help="Go on without some of the shards."),
     options.output(),
 )  # fmt: skip
-def aggregate(
-    files: tuple[str, ...],
-    eps: str | None,
-    worst_case: bool,
-    allow_missing: bool,
-    path: str,
-    force: bool,
-    no_cache: bool,
-) -> None:
+def aggregate(files: tuple[str, ...], **given: Any) -> None:
     """Turn attacks and certificates into curves of success.
 
     Shards are merged. Success is the share of all samples that end up misclassified, clean errors included, or in
@@ -35,23 +30,9 @@ def aggregate(
 
     A certificate on the same samples and subspaces adds an upper bound, so that the two bracket the truth.
     """
-    from advdim_cli.analysis.combine import combine
-    from advdim_cli.analysis.curves import make_curves
     from advdim_cli.analysis.text import report_curves
-    from advdim_cli.recipes.grids import parse_eps
-    from advdim_cli.store.fingerprint import Stamp, content, digest
-    from advdim_cli.store.output import Output
-    from advdim_cli.store.reading import display_name, read
-    from advdim_cli.store.records import Attack, Certificate
+    from advdim_cli.api.aggregate import aggregate_job
 
-    files = files or ("-",)
-    budgets = None if eps is None else parse_eps(eps)
-    output = Output(path, "curves", files, force, not no_cache)
-    parts = [(display_name(file), read(file, Attack, Certificate).without_rows()) for file in files]
-    attack, certificate = combine(parts, worst_case, allow_missing)
-    hashes = {each.kind: content(each) for each in (attack, certificate) if each}
-    stamp = Stamp("aggregate", {"eps": eps}, hashes | {"budgets": digest(budgets)})
-    if not output.holds(stamp):
-        curves = make_curves(attack, certificate, budgets)
-        output.save(curves, stamp)
+    output = destination("curves", given, files := files or ("-",))
+    if curves := run_briefly(aggregate_job(*files, **given), output):
         report_curves(curves)

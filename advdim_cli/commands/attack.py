@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from advdim_cli.commands import options
-
-METHOD_NAMES = ["min-norm", "pgd", "paper-pgd", "paper-pgd-argmax", "fgsm", "square"]
+from advdim_cli.commands.running import destination, run_resumably
+from advdim_cli.registry import ATTACKS
 
 
 @options.command(
@@ -21,7 +21,7 @@ METHOD_NAMES = ["min-norm", "pgd", "paper-pgd", "paper-pgd-argmax", "fgsm", "squ
     options.subspaces,
     options.norm(),
     options.eps("Fixed budgets, in the units of --bounds"),
-    click.option("--method", type=click.Choice(METHOD_NAMES), metavar="NAME",
+    click.option("--method", type=click.Choice(list(ATTACKS)), metavar="NAME",
                  help="One of the methods above.  [default: min-norm, or pgd with --eps]"),
     click.option("--target", metavar="CLASS",
                  help="Count only this class as success: an index, a name, random (any but the label), or a .npy or "
@@ -37,6 +37,7 @@ METHOD_NAMES = ["min-norm", "pgd", "paper-pgd", "paper-pgd-argmax", "fgsm", "squ
                   help="The black-box search's limit for each sample, dimension and budget.  [default: 5000]"),
     click.option("--save-examples", is_flag=True, help="Store the adversarial inputs, for verify and plot."),
     options.selection,
+    options.shard,
     options.device,
     click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", show_default=True,
                  help="Of the search; auto is float32 with --effort thorough. Results are decided in float32."),
@@ -44,28 +45,21 @@ METHOD_NAMES = ["min-norm", "pgd", "paper-pgd", "paper-pgd-argmax", "fgsm", "squ
                  help="Search with torch.compile, which can repay its start-up in a long run."),
     options.seed,
     options.output(),
+    choices=ATTACKS,
 )  # fmt: skip
-def attack(path: str, force: bool, no_cache: bool, **given: Any) -> None:
+def attack(**given: Any) -> None:
     """Search for adversarial examples inside subspaces.
 
     The model is checked first, and any reason to doubt the result is printed and stored. With -o, an interrupted run
     goes on from where it stopped. Where a sample's gradient is dead or untrue, min-norm and pgd fall back on square.
 
-    \b
-    min-norm          each sample's smallest distance in each subspace: every budget at once
-    pgd               whether each sample can be fooled within each budget of --eps
-    paper-pgd         the paper's Appendix B.2 to the letter, as a baseline
-    paper-pgd-argmax  the same with the step of Eq. B.16, at --norm 1
-    fgsm              the one best linear step to each budget of --eps
-    square            a black-box search that sees only scores: distances, or budgets with --eps
+    CHOICES
 
     At --norm 0, a distance is the fewest coordinates of the subspace that must change.
     """
-    output = options.sweep_output("attack", path, force, no_cache, given)
+    output = destination("attack", given)
     from advdim_cli.analysis.text import report_sweep
-    from advdim_cli.runs.attack_job import AttackOptions, AttackPlan
-    from advdim_cli.runs.sweep import run_sweep
+    from advdim_cli.api.attack import attack_job
 
-    with options.users_code_prints_to_stderr():
-        if record := run_sweep(AttackPlan, AttackOptions(**given), output):
-            report_sweep(record)
+    if record := run_resumably(attack_job, given, output):
+        report_sweep(record)

@@ -2,7 +2,9 @@ from typing import Any
 
 import click
 
-from advdim_cli.commands import options
+from advdim_cli.commands import options, parsing
+from advdim_cli.commands.running import destination, run_resumably
+from advdim_cli.registry import CERTIFIERS
 
 
 @options.command(
@@ -17,38 +19,35 @@ from advdim_cli.commands import options
     options.subspaces,
     options.norm(),
     options.eps("Try only these radii, which is several times faster"),
-    click.option("--method", type=click.Choice(["ibp", "crown", "smoothing"]), metavar="NAME",
+    click.option("--method", type=click.Choice(list(CERTIFIERS)), metavar="NAME",
                  help="One of the methods above.  [default: crown]"),
     options.effort("crown: thorough lifts the limit on the work for each layer 64-fold, which helps large networks."),
-    click.option("--sigma", metavar="S",
-                 help="smoothing: the noise's standard deviation, in the units of --bounds.  [default: the model's "
+    options.parsed("--sigma", parsing.number, "S",
+                 "smoothing: the noise's standard deviation, in the units of --bounds.  [default: the model's "
                  "--noise]"),
     options.count("--draws", most=10**8, help="smoothing: noisy copies of each sample.  [default: 1000]"),
-    click.option("--alpha", metavar="A", help="smoothing: the chance that a radius is wrong.  [default: 0.001]"),
+    options.parsed("--alpha", parsing.number, "A", "smoothing: the chance that a radius is wrong.  [default: 0.001]"),
     options.selection,
+    options.shard,
     options.device,
     options.seed,
     options.output(),
+    choices=CERTIFIERS,
 )  # fmt: skip
-def certify(path: str, force: bool, no_cache: bool, **given: Any) -> None:
+def certify(**given: Any) -> None:
     """Prove radii within which no attack can succeed.
 
     An attack bounds success from below, and a certificate from above. Given both, on the same samples and subspaces,
     aggregate and plot bracket the truth.
 
-    \b
-    ibp        interval bounds: fast, and loose unless the model was trained for them
-    crown      linear bounds: slower and tighter
-    smoothing  a probabilistic ℓ2 radius for the model smoothed by Gaussian noise in the
-               subspace. It takes any model, but says nothing of the model without noise
+    CHOICES
 
     ibp and crown take linear, convolution, ReLU, pooling, batch-norm and residual layers, and name any other.
+    smoothing takes any model, but says nothing of the model without noise.
     """
-    output = options.sweep_output("certificate", path, force, no_cache, given)
+    output = destination("certificate", given)
     from advdim_cli.analysis.text import report_sweep
-    from advdim_cli.runs.certify_job import CertifyOptions, CertifyPlan
-    from advdim_cli.runs.sweep import run_sweep
+    from advdim_cli.api.certify import certify_job
 
-    with options.users_code_prints_to_stderr():
-        if record := run_sweep(CertifyPlan, CertifyOptions(**given), output):
-            report_sweep(record)
+    if record := run_resumably(certify_job, given, output):
+        report_sweep(record)

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 import traceback
@@ -72,9 +73,25 @@ def cli() -> None:
     """
 
 
+def as_flags(message: str) -> str:
+    """The library's `keyword` and `keyword=value`, as the command line spells them."""
+    flags = {each.name: each.opts[0] for command in cli.commands.values() for each in command.params}
+
+    def spelled(found: re.Match[str]) -> str:
+        return f"{flags[found[1]]} {found[2] or ''}".strip() if found[1] in flags else found[0]
+
+    return re.sub(r"`(\w+)(?:=([^`]*))?`", spelled, message)
+
+
+def _spell_flags(record: logging.LogRecord) -> bool:
+    record.msg, record.args = as_flags(record.getMessage()), ()
+    return True
+
+
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
     log.setLevel(logging.INFO)
+    log.addFilter(_spell_flags)
     try:
         status = cli.main(arguments, "advdim", standalone_mode=False)
         sys.stdout.flush()
@@ -98,6 +115,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
         else:
             log.error("the run failed (%s); -v shows where", describe(error))
         return 1
+    finally:
+        log.removeFilter(_spell_flags)
+        log.setLevel(logging.INFO)
 
 
 def main() -> NoReturn:

@@ -2,21 +2,16 @@
 
 import inspect
 import logging
-import sys
 import textwrap
-from collections.abc import Callable
-from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import click
 
 from advdim_cli import __version__
-from advdim_cli.errors import InputError
-from advdim_cli.recipes.forms import DIMS_FORMS, EPS_FORMS
+from advdim_cli.commands import parsing
+from advdim_cli.registry import EFFORTS
 from advdim_cli.reporting import log
-
-if TYPE_CHECKING:
-    from advdim_cli.store.output import Output
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -58,23 +53,40 @@ class Command(click.Command):
             formatter.write(textwrap.indent(self.examples, "  ") + "\n")
 
 
-def command(name: str, examples: str, *options: Decorator) -> Callable[[Callable[..., Any]], Command]:
-    return lambda function: click.command(name, cls=Command, examples=examples)(together(*options, common)(function))
+def command(
+    name: str, examples: str, *options: Decorator, choices: Mapping[str, Any] | None = None
+) -> Callable[[Callable[..., Any]], Command]:
+    """`choices` are listed where the function's docstring says CHOICES."""
+
+    def make(function: Callable[..., Any]) -> Command:
+        text = inspect.cleandoc(function.__doc__ or "").replace("CHOICES", listing(choices) if choices else "")
+        return click.command(name, cls=Command, examples=examples, help=text)(together(*options, common)(function))
+
+    return make
 
 
 def output(
     description: str = "Where to write the HDF5 file.  [default: standard output]", default: str | None = "-"
 ) -> Decorator:
     return together(
-        click.option("-o", "--output", "path", type=FILE, metavar="FILE", default=default, help=description),
+        click.option("-o", "--output", type=FILE, metavar="FILE", default=default, help=description),
         click.option("--force", is_flag=True, help="Let -o replace an input, or an HDF5 file of another kind."),
         click.option("--no-cache", is_flag=True, help="Do the work even if -o already holds this result."),
     )
 
 
-def users_code_prints_to_stderr() -> Any:
-    """Standard output carries only the result, whatever a model's code prints."""
-    return redirect_stdout(sys.stderr)
+def parsed(name: str, parse: Callable[[str, str], Any], metavar: str, help: str, **details: Any) -> Decorator:
+    def callback(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+        return None if text is None else parse(text, str(parameter.name))
+
+    return click.option(name, callback=callback, metavar=metavar, help=help, **details)
+
+
+def listing(choices: Mapping[str, Any]) -> str:
+    """A paragraph of a command's help, from a registry."""
+    width = max(map(len, choices)) + 2
+    lines = (f"{name:{width}}{about if isinstance(about, str) else about[1]}" for name, about in choices.items())
+    return "\b\n" + "\n".join(lines)
 
 
 class _Whole(click.IntRange):
@@ -93,19 +105,23 @@ def count(*names: str, least: int = 1, most: int = 2**31, **details: Any) -> Dec
 
 
 seed = count("--seed", least=0, most=2**63 - 1, default=0, show_default=True, help="Seed of all random draws.")
-device = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.  [default: auto]")
+device = click.option(
+    "--device", default="auto", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.  [default: auto]"
+)
 
 
 def norm(forms: str = "inf, any number from 1, or 0 to count coordinates", required: bool = True) -> Decorator:
-    return click.option("--norm", metavar="P", required=required, help=f"The budget's norm: {forms}.")
+    return parsed("--norm", parsing.norm, "P", f"The budget's norm: {forms}.", required=required)
 
 
 def eps(meaning: str, default: str = "", required: bool = False) -> Decorator:
-    return click.option("--eps", metavar="EPS", required=required, help=f"{meaning}: {EPS_FORMS}.  {default}".strip())
+    return parsed(
+        "--eps", parsing.budgets, "EPS", f"{meaning}: {parsing.EPS_FORMS}.  {default}".strip(), required=required
+    )
 
 
 def dims(meaning: str, default: str = "") -> Decorator:
-    return click.option("--dims", metavar="DIMS", help=f"{meaning}: {DIMS_FORMS}.  {default}".strip())
+    return parsed("--dims", parsing.words, "DIMS", f"{meaning}: {parsing.DIMS_FORMS}.  {default}".strip())
 
 
 subspaces = together(
@@ -114,28 +130,17 @@ subspaces = together(
 )
 selection = together(
     count("--samples", help="Take a random subset of this size.  [default: every sample]"),
-    click.option("--index", metavar="A:B", help="Take samples A to B-1."),
-    click.option("--shard", metavar="I/N", default="0/1", help="Take part I of N, counted from 0."),
+    parsed("--index", parsing.span, "A:B", "Take samples A to B-1."),
     click.option("--ignore-accuracy", is_flag=True, help="Go on even if clean accuracy is no better than chance."),
 )
 
 
+shard = parsed("--shard", parsing.shard, "I/N", "Take part I of N, counted from 0.")
+
+
 def effort(meaning: str) -> Decorator:
-    choice = click.Choice(["standard", "thorough"])
+    choice = click.Choice(EFFORTS)
     return click.option("--effort", type=choice, default="standard", show_default=True, help=meaning)
-
-
-def sweep_output(kind: str, path: str, force: bool, no_cache: bool, given: dict[str, Any]) -> "Output":
-    """Check what attack and certify can check before torch is imported."""
-    if (given["subspaces"] is None) == (given["dims"] is None):
-        raise InputError("give exactly one of -s FILE (or -s - in a pipe) and --dims")
-    from advdim_cli.store.output import Output
-
-    keys = ("model", "weights", "data", "subspaces", "stepsizes", "bounds", "classes", "target")
-    sources = [given.get(key) for key in keys]
-    if sources.count("-") > 1:
-        raise InputError("only one input can be '-', standard input")
-    return Output(path, kind, [*sources, given["model"].rpartition(":")[0]], force, not no_cache)
 
 
 def data(required: bool = True) -> Decorator:
@@ -143,7 +148,7 @@ def data(required: bool = True) -> Decorator:
         click.option("-d", "--data", type=FILE, metavar="DATA", required=required,
                      help="mnist-mini, mnist, fashion-mnist, cifar10, imagenet, an image folder, or an .npz or HDF5 "
                      "file with arrays x and y."),
-        click.option("--data-root", type=FILE, metavar="DIR", envvar="ADVDIM_DATA",
+        click.option("--data-root", type=FILE, metavar="DIR",
                      help="Where named data sets are kept.  [default: $ADVDIM_DATA or ~/.cache/advdim/data]"),
         click.option("--layout", type=click.Choice(["keep", "hwc-to-chw", "chw-to-hwc"]),
                      help="How to reorder the data's axes, where that is ambiguous."),
@@ -152,12 +157,13 @@ def data(required: bool = True) -> Decorator:
     )  # fmt: skip
 
 
-bounds = click.option(
-    "--bounds", metavar="BOX",
-    help="The range of the inputs: LOW,HIGH, none, or an .npz, .npy or .csv file of per-feature low, high and scale. "
+bounds = parsed(
+    "--bounds", parsing.bounds, "BOX",
+    "The range of the inputs: LOW,HIGH, none, or an .npz, .npy or .csv file of per-feature low, high and scale. "
     "Given this, uint8 arrays are not divided by 255.  [default: 0,1]",
 )  # fmt: skip
 
+batch_size = count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]")
 model_and_data = together(
     click.option("-m", "--model", type=FILE, metavar="MODEL", required=True,
                  help="A file from 'advdim train', file.py:callable, package.module:callable, torchvision:NAME, "
@@ -165,8 +171,8 @@ model_and_data = together(
                  "network."),
     click.option("--weights", type=FILE, metavar="FILE", help="A checkpoint to load: safetensors, or from torch.save."),
     click.option("--weights-key", metavar="KEY", help="Which entry or prefix to load, where a checkpoint has several."),
-    click.option("--mean", metavar="LIST", help="Subtract this inside the model: one value, or one for each channel."),
-    click.option("--std", metavar="LIST", help="Then divide by this."),
+    parsed("--mean", parsing.number_list, "LIST", "Subtract this in the model: one value, or one for each channel."),
+    parsed("--std", parsing.number_list, "LIST", "Then divide by this."),
     click.option("--scores", metavar="KEY|INDEX",
                  help="Which of several outputs decides.  [default: logits, or the only one that classifies the data]"),
     click.option("--trust-pickle", is_flag=True,
@@ -177,5 +183,5 @@ model_and_data = together(
     click.option("--classes", type=FILE, metavar="FILE",
                  help="For an image folder or text labels: the model's class names in order, one on each line."),
     bounds,
-    count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]"),
+    batch_size,
 )  # fmt: skip

@@ -1,9 +1,9 @@
 import sys
+from typing import Any
 
 import click
 
-from advdim_cli.commands import options
-from advdim_cli.errors import InputError
+from advdim_cli.commands import options, parsing
 
 
 @options.command(
@@ -16,11 +16,11 @@ from advdim_cli.errors import InputError
     click.argument("file", type=options.FILE, default="-", metavar="[FILE]"),
     options.dims("Dimensions"),
     options.eps("Budgets"),
-    click.option("--success", metavar="SHARE", help="Shares of all samples, as 0.5 or 50%, or a comma list."),
+    options.parsed("--success", parsing.shares, "SHARE", "Shares of all samples, as 0.5 or 50%, or a comma list."),
     click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True,
                  help="JSON is an object for a single question, and a list of them otherwise."),
 )  # fmt: skip
-def predict(file: str, dims: str | None, eps: str | None, success: str | None, form: str) -> None:
+def predict(file: str, form: str, **given: Any) -> None:
     """Predict success, budget or dimension from the other two.
 
     Give two of --dims, --eps and --success, and a FILE that holds curves or an attack.
@@ -32,8 +32,19 @@ def predict(file: str, dims: str | None, eps: str | None, success: str | None, f
     Where no useful interval can be given, predict declines with the reason and exit status 1, after printing the
     answers that it has.
     """
-    if [dims, eps, success].count(None) != 1:
-        raise InputError("give exactly two of --dims, --eps and --success")
-    from advdim_cli.analysis.questions import answer_all
+    from advdim_cli.analysis.text import write_rows
+    from advdim_cli.api.predict import DeclinedError, predict
 
-    answer_all(file, dims, eps, success, form, sys.stdout)
+    def write(answers: list[Any], single: bool) -> None:
+        rows = [
+            {key: value for key, value in vars(each).items() if key != "extrapolated" or form != "table"}
+            for each in answers
+        ]
+        write_rows(rows[0] if single and form == "json" else rows, form, sys.stdout)
+
+    try:
+        write(answers := predict(file, **given), single=len(answers) == 1)
+    except DeclinedError as declined:
+        if declined.answers:
+            write(declined.answers, single=False)
+        raise

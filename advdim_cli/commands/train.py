@@ -2,7 +2,8 @@ from typing import Any
 
 import click
 
-from advdim_cli.commands import options
+from advdim_cli.commands import options, parsing
+from advdim_cli.commands.running import destination, run_resumably
 from advdim_cli.reporting import log
 
 
@@ -27,21 +28,22 @@ from advdim_cli.reporting import log
                  help="Shift and mirror pictures.  [default: for ResNets on colour pictures]"),
     click.option("--adversarial", is_flag=True, help="Train on attacked samples; needs --norm and --eps."),
     options.norm(required=False),
-    click.option("--eps", metavar="EPS", help="The attack's budget, as 0.3 or 8/255."),
+    options.parsed("--eps", parsing.number, "EPS", "The attack's budget, as 0.3 or 8/255."),
     options.count("--steps", most=10**4, help="The attack's steps for each batch.  [default: 8]"),
-    click.option("--noise", metavar="SIGMA", help="Add Gaussian noise, for 'advdim certify --method smoothing'."),
+    options.parsed("--noise", parsing.number, "SIGMA", "Add Gaussian noise, for 'advdim certify --method smoothing'."),
     options.subspaces,
     click.option("--backdoor", is_flag=True, help="Poison some training samples with a trigger and a target class."),
     click.option("--target", metavar="CLASS", help="The backdoor's class, by index or name.  [default: 0]"),
-    click.option("--poison", metavar="SHARE", help="The share of samples to poison.  [default: 0.05]"),
+    options.parsed("--poison", parsing.number, "SHARE", "The share of samples to poison.  [default: 0.05]"),
     click.option("--trigger", type=options.FILE, metavar="FILE",
                  help="A .npy array of an input's shape, with NaN where it writes nothing.  [default: a chequered "
                  "corner at the bottom right]"),
+    options.count("--batch-size", help="Inputs in one call of the network; gradients add up over the recipe's batch."),
     options.device,
     options.seed,
     options.output(),
 )  # fmt: skip
-def train(path: str, force: bool, no_cache: bool, **given: Any) -> None:
+def train(**given: Any) -> None:
     """Train a classifier and write a model file.
 
     A tenth of the training data, at most 5,000 samples, is held out for validation. The data's mean and standard
@@ -51,13 +53,9 @@ def train(path: str, force: bool, no_cache: bool, **given: Any) -> None:
     weights with the best validation accuracy under attack are kept. With -s or --dims, the attack and the noise stay
     inside subspaces, drawn afresh for each batch at one of the dimensions.
     """
-    from advdim_cli.store.output import Output
-
-    output = Output(
-        path, "model", [given[key] for key in ("data", "bounds", "subspaces", "trigger")], force, not no_cache
-    )
+    output = destination("model", given)
     from advdim_cli.analysis.text import scores_text
-    from advdim_cli.runs.train_job import TrainOptions, run_training
+    from advdim_cli.api.train import train_job
 
-    if model := run_training(TrainOptions(**given), output):
+    if model := run_resumably(train_job, given, output):
         log.info("%s", scores_text(model))

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from advdim_cli.commands import options
+from advdim_cli.commands.running import set_options, users_code_prints_to_stderr
 from advdim_cli.errors import RunError
 
 
@@ -16,7 +17,7 @@ from advdim_cli.errors import RunError
     options.model_and_data,
     options.device,
 )
-def verify(file: str, device: str, **given: Any) -> None:
+def verify(file: str, **given: Any) -> None:
     """Check an attack's stored examples against the plain model.
 
     Each must lie in the box, differ from its clean input only within its subspace, have the recorded norm to a
@@ -24,21 +25,21 @@ def verify(file: str, device: str, **given: Any) -> None:
     the search. Success after rounding the examples to 8 bits is reported too. Any failure makes the exit status 1.
     """
     from advdim_cli.store.reading import read
-    from advdim_cli.store.records import Attack
+    from advdim_cli.store.records import AttackResult
 
-    attack = read(file, Attack)
+    attack = read(file, AttackResult)
     from advdim_cli.analysis.text import aligned
-    from advdim_cli.runs.subject import SubjectOptions
-    from advdim_cli.runs.verification import CHECKS, rates, verify
+    from advdim_cli.api.verify import verify
+    from advdim_cli.evaluators.verification import CHECKS
 
-    with options.users_code_prints_to_stderr():
-        verdict = verify(attack, SubjectOptions(**given), device)
-    click.echo(f"{'examples':22}{verdict.claimed} in {verdict.cells} cells")
+    with users_code_prints_to_stderr():
+        verdict = verify(attack, **set_options(given))
+    click.echo(f"{'examples':22}{verdict.examples} in {verdict.cells} cells")
     for check in CHECKS:
-        failed = verdict.failures[check]
+        failed = verdict.failures.get(check)
         click.echo(
             f"{check:22}" + (f"{failed} FAILED, the first at {verdict.first_failure[check]}" if failed else "ok")
         )
-    click.echo(f"\n{aligned(rates(attack, verdict))}")
-    if verdict.failures:
+    click.echo(f"\n{aligned(verdict.rates)}")
+    if not verdict:
         raise RunError(f"examples failed the checks of {', '.join(verdict.failures)}")

@@ -10,8 +10,10 @@ import h5py
 import numpy as np
 
 from advdim_cli.data.dataset import Dataset
+from advdim_cli.data.options import Data, Labels
 from advdim_cli.errors import InputError, blame
-from advdim_cli.recipes.grids import MAX_AMBIENT_DIM
+from advdim_cli.numerics.arrays import to_numpy
+from advdim_cli.numerics.grids import MAX_AMBIENT_DIM
 from advdim_cli.store.fingerprint import digest
 from advdim_cli.store.hdf5 import open_checked
 from advdim_cli.store.reading import display_name, open_input
@@ -29,7 +31,7 @@ def open_arrays(path: str, split: str) -> Dataset:
     zipped = zipfile.is_zipfile(stream)
     if not zipped and not h5py.is_hdf5(stream.name) and Path(path).suffix.lower() not in (".npz", ".h5", ".hdf5", ""):
         raise InputError(
-            f"{name} is no .npz or HDF5 file; -d needs both x and y, as numpy.savez('data.npz', x=x, y=y) saves them"
+            f"{name} is no .npz or HDF5 file; `data` needs both x and y, as numpy.savez(FILE, x=x, y=y) saves them"
         )
     with blame(f"cannot read {name} as an .npz or HDF5 file of arrays"):
         stream.seek(0)
@@ -46,12 +48,14 @@ def open_arrays(path: str, split: str) -> Dataset:
         if len(inputs) != 1 or len(labels) != 1:
             held = ", ".join(list(arrays)[:10]) or "nothing"
             raise InputError(f"{name} needs the arrays x and y (or x_{split} and y_{split}); it holds {held}")
-        values, stored = np.asarray(arrays[labels[0]]), arrays[inputs[0]]
-        if values.dtype.kind not in "OSU":
-            return from_arrays(name, stored, values, splits=splits)
-        text = [each.decode() if isinstance(each, bytes) else str(each) for each in values.reshape(-1).tolist()]
-        names, indices = np.unique(text, return_inverse=True)
-        return from_arrays(name, stored, indices, splits=splits, class_names=tuple(names.tolist()), named_labels=True)
+        return from_arrays(name, arrays[inputs[0]], np.asarray(arrays[labels[0]]), splits=splits)
+
+
+def from_memory(inputs: Data, labels: Labels) -> Dataset:
+    if labels is None:
+        raise InputError("inputs in memory need their `labels`")
+    with blame("`data` and `labels` must be arrays or tensors with a row for each sample"):
+        return from_arrays("the data", to_numpy(inputs), to_numpy(labels))
 
 
 def _named(keys: Iterable[str], names: tuple[str, ...], split: str) -> list[str]:
@@ -85,6 +89,10 @@ def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> D
     shape = inputs.shape[1:] or (1,)
     if math.prod(shape) > MAX_AMBIENT_DIM:
         raise InputError(f"{name}: a sample has more than the limit of {MAX_AMBIENT_DIM} values")
+    if labels.dtype.kind in "OSU":
+        text = [each.decode() if isinstance(each, bytes) else str(each) for each in labels.reshape(-1).tolist()]
+        names, labels = np.unique(text, return_inverse=True)
+        details |= {"class_names": tuple(names.tolist()), "named_labels": True}
     labels = class_indices_of(labels, len(inputs), name)
 
     def fetch(indices: np.ndarray) -> np.ndarray:

@@ -1,15 +1,19 @@
 """The box that inputs lie in, and the unit that each feature's perturbation is measured in."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from advdim_cli.data.layouts import Layout
+from advdim_cli.data.options import BoundsOption
 from advdim_cli.data.text import is_number, read_rows
 from advdim_cli.errors import InputError, blame
-from advdim_cli.recipes.grids import format_shape
+from advdim_cli.numerics.arrays import name_of, to_numpy
+from advdim_cli.numerics.broadcasting import broadcast
 
 _COLUMNS = {"low": -math.inf, "high": math.inf, "scale": 1.0}
 _SYNONYMS = {"min": "low", "minimum": "low", "lower": "low", "max": "high", "maximum": "high", "upper": "high"}
@@ -34,26 +38,27 @@ class Box:
         return float(widths[widths > 0].mean())
 
 
-def read_box(text: str | None, stored_shape: tuple[int, ...], layout: Layout) -> Box:
-    """--bounds as LOW,HIGH, as none, or as a file of per-feature values laid out like the data."""
-    text = text or "0,1"
-    if text.lower() == "none":
+def make_box(bounds: BoundsOption, stored_shape: tuple[int, ...], layout: Layout) -> Box:
+    """Values for each feature are laid out like the stored data."""
+    name = name_of(bounds, "bounds")
+    if bounds is None or (isinstance(bounds, str) and bounds.lower() == "none"):
         columns = {}
-    elif Path(text).suffix.lower() in (".npz", ".npy", ".csv", ".tsv"):
-        with blame(f"cannot read the bounds in {text}"):
-            columns = _read_columns(Path(text))
+    elif isinstance(bounds, str | PathLike):
+        with blame(f"cannot read the bounds in {name}"):
+            columns = _read_columns(Path(bounds))
     else:
-        with blame(f"--bounds: {text!r} is not LOW,HIGH, none, or a .npz, .npy or .csv file"):
-            columns = dict(zip(("low", "high"), (np.array(float(part)) for part in text.split(",")), strict=True))
+        with blame("`bounds` must be (low, high), or a dict of low, high and scale"):
+            given = bounds.items() if isinstance(bounds, Mapping) else zip(("low", "high"), bounds, strict=True)
+            columns = {key: to_numpy(values).astype(float) for key, values in given}
     if unknown := columns.keys() - _COLUMNS.keys():
-        raise InputError(f"{text} holds {min(unknown)!r}; a bounds file holds only low, high and scale")
-    spread = (_spread(columns.get(key, np.array(default)), stored_shape, text) for key, default in _COLUMNS.items())
+        raise InputError(f"{name} holds {min(unknown)!r}; bounds hold only low, high and scale")
+    spread = (broadcast(columns.get(key, np.array(default)), stored_shape, name) for key, default in _COLUMNS.items())
     with np.errstate(over="ignore"):
         box = Box(*(layout.apply(values[None]).reshape(-1).astype(np.float32) for values in spread))
     if not (box.low <= box.high).all() or not (box.low < box.high).any():
-        raise InputError(f"--bounds {text}: each low must be a number at or below its high, and one must be below")
+        raise InputError(f"{name}: each low must be a number at or below its high, and one must be below")
     if not (np.isfinite(box.scale) & (box.scale > 0)).all():
-        raise InputError(f"--bounds {text}: each scale must be a finite number above 0")
+        raise InputError(f"{name}: each scale must be a finite number above 0")
     return box
 
 
@@ -85,15 +90,3 @@ def _read_columns(path: Path) -> dict[str, np.ndarray]:
         with blame(f"{path}, line {number}: write each value as a plain number, or as inf or -inf"):
             table.append([float(row[column]) for column in wanted.values()])
     return dict(zip(wanted, np.array(table).T, strict=True))
-
-
-def _spread(values: np.ndarray, shape: tuple[int, ...], text: str) -> np.ndarray:
-    """One value for all, for each feature, or for each index along the first or the last axis."""
-    if values.size == math.prod(shape) and values.ndim == 1:
-        return values.reshape(shape)
-    if values.ndim == 1 < len(shape) and len(values) == shape[0] > 1:
-        if shape[0] == shape[-1]:
-            raise InputError(f"{text} fits either end of {format_shape(shape)}; save arrays of that whole shape")
-        values = values.reshape(-1, *[1] * (len(shape) - 1))
-    with blame(f"{text} has the shape {format_shape(values.shape)}, which does not fit {format_shape(shape)}"):
-        return np.broadcast_to(values, shape)

@@ -1,18 +1,22 @@
-"""What -d can name."""
+"""What `data` can name."""
 
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import replace
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from advdim_cli.data.arrays import from_arrays, open_arrays
+from advdim_cli.data.arrays import from_arrays, from_memory, open_arrays
 from advdim_cli.data.dataset import Dataset, Preprocessing
 from advdim_cli.data.folders import open_folder
+from advdim_cli.data.options import Data, Labels, ReadingOptions
 from advdim_cli.errors import InputError, blame
+from advdim_cli.numerics.arrays import is_file_name
+from advdim_cli.registry import one_of
 
 _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 NAMES = ("mnist-mini", *_TORCHVISION, "imagenet")
@@ -20,30 +24,49 @@ _DIGITS = tuple("0123456789")
 _DEFAULT_ROOT = "~/.cache/advdim/data"
 
 
-def locate_folder(spec: str, root: str | None) -> Path | None:
-    """The image folder that `spec` names, if it names one."""
+_FORMS = {".npz": open_arrays, ".h5": open_arrays}
+"""By the file's suffix. One with another suffix, as a pipe has, is tried as arrays."""
+
+
+def locate_folder(data: Data, options: ReadingOptions) -> Path | None:
+    """The image folder that `data` names, if it names one."""
+    if not isinstance(data, str | PathLike):
+        return None
+    spec = fspath(data)
     if spec == "imagenet":
-        base = Path(root or _DEFAULT_ROOT).expanduser()
+        base = _root(options)
         for folder in (base / "imagenet", base):
             if (folder / "val").is_dir() or (folder / "train").is_dir():
                 return folder
-        raise InputError(f"ImageNet cannot be downloaded: put its train/ and val/ under {base}, or give --data-root")
+        raise InputError(f"ImageNet cannot be downloaded: put its train/ and val/ under {base}, or give `data_root`")
     return Path(spec) if spec not in NAMES and Path(spec).is_dir() else None
 
 
-def open_dataset(spec: str, root: str | None, split: str, preprocessing: Preprocessing) -> Dataset:
-    if folder := locate_folder(spec, root):
+def _root(options: ReadingOptions) -> Path:
+    return Path(options.get("data_root") or os.environ.get("ADVDIM_DATA") or _DEFAULT_ROOT).expanduser()
+
+
+def open_dataset(
+    data: Data, labels: Labels, options: ReadingOptions, split: str, preprocessing: Preprocessing
+) -> Dataset:
+    one_of(split, ("test", "train"), "split")
+    if is_file_name(data) and labels is not None:
+        raise InputError(f"{data!s} holds its own labels; `labels` goes with inputs in memory")
+    if folder := locate_folder(data, options):
         return open_folder(folder, split, preprocessing)
     if preprocessing.resize or preprocessing.crop:
-        raise InputError("--resize and --crop apply only to image folders")
+        raise InputError("`resize` and `crop` apply only to image folders")
+    if not isinstance(data, str | PathLike):
+        return from_memory(data, labels)
+    spec = fspath(data)
     if spec == "mnist-mini":
         digits = open_arrays(str(Path(__file__).with_name("mnist-mini.npz")), split)
         return replace(digits, name=spec, shape=(1, 28, 28), pictures=True, class_names=_DIGITS)
     if spec in _TORCHVISION:
-        return _open_torchvision(spec, Path(root or _DEFAULT_ROOT).expanduser(), split)
+        return _open_torchvision(spec, _root(options), split)
     if spec != "-" and not Path(spec).exists():
-        raise InputError(f"-d {spec}: no such file or folder, and not one of {', '.join(NAMES)}")
-    return open_arrays(spec, split)
+        raise InputError(f"`data={spec}`: no such file or folder, and not one of {', '.join(NAMES)}")
+    return _FORMS.get(Path(spec).suffix.lower(), open_arrays)(spec, split)
 
 
 def _one_download_at_a_time(root: Path) -> AbstractContextManager[Any]:
@@ -67,7 +90,7 @@ def _open_torchvision(spec: str, root: Path, split: str) -> Dataset:
         return from_arrays(spec, pixels, digits, class_names=_DIGITS, **details)
     import torchvision
 
-    cause = f"{spec} is not under {root} and could not be downloaded; point --data-root or $ADVDIM_DATA at it"
+    cause = f"{spec} is not under {root} and could not be downloaded; point `data_root` or $ADVDIM_DATA at it"
     with blame(cause), redirect_stdout(sys.stderr), _one_download_at_a_time(root):
         source = getattr(torchvision.datasets, _TORCHVISION[spec])(str(root), train=split == "train", download=True)
     pixels = np.asarray(source.data)

@@ -3,12 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
+from os import PathLike
 from pathlib import Path
 
 from advdim_cli.errors import InputError, blame
+from advdim_cli.numerics.arrays import File, name_of
 
 _WORDNET_ID = r"n\d{8}"
 _LIST_FILES = ("classes.txt", "synsets.txt")
+
+ClassList = File | Sequence[str]
+"""A model's class names in order, or a file with one on each line."""
 
 
 def read_class_list(path: Path) -> list[str]:
@@ -20,10 +25,10 @@ def read_class_list(path: Path) -> list[str]:
 
 
 def class_indices(
-    folders: Sequence[str], root: Path | None, listed: str | None, model_classes: Sequence[str], outputs: int
+    folders: Sequence[str], root: Path | None, listed: ClassList | None, model_classes: Sequence[str], outputs: int
 ) -> Sequence[int]:
     """Each folder's output, by the first list of names that covers them all."""
-    lists = [Path(listed)] if listed else [root / name for name in _LIST_FILES if root and (root / name).is_file()]
+    lists = [listed] if listed else [root / name for name in _LIST_FILES if root and (root / name).is_file()]
     problem = None
     for source, names in _known_lists(folders, lists, () if listed else model_classes, 0 if listed else outputs):
         found = [_lines_naming(folder, names) for folder in folders]
@@ -32,18 +37,18 @@ def class_indices(
             return [lines[0] for lines in found]
         if source:
             fault = f"must name {unknown[0]!r} once" if unknown else f"has {len(names)} lines for {outputs} classes"
-            problem = problem or f"the class list {source} {fault}; mend it, or give another with --classes"
+            problem = problem or f"the class list {source} {fault}; mend it, or give another with `classes`"
     if problem:
         raise InputError(problem)
     return _by_position(folders, outputs, root)
 
 
 def _known_lists(
-    folders: Sequence[str], files: list[Path], model_classes: Sequence[str], outputs: int
-) -> Iterator[tuple[Path | None, Sequence[str]]]:
+    folders: Sequence[str], files: Sequence[ClassList], model_classes: Sequence[str], outputs: int
+) -> Iterator[tuple[str | None, Sequence[str]]]:
     yield None, model_classes
     for file in files:
-        yield file, read_class_list(file)
+        yield name_of(file, "classes"), read_class_list(Path(file)) if isinstance(file, str | PathLike) else list(file)
     if outputs == 1000 and all(re.fullmatch(_WORDNET_ID, folder) for folder in folders) and find_spec("timm"):
         from timm.data import ImageNetInfo
 
@@ -70,6 +75,6 @@ def _by_position(folders: Sequence[str], outputs: int, root: Path | None) -> Seq
     if len(readings) != 1:
         raise InputError(
             f"cannot tell which of the model's {outputs} outputs the {len(folders)} classes of {root or 'the data'} "
-            "stand for; give --classes FILE, with one name on each line in the model's order"
+            "stand for; give `classes`, a file with one name on each line in the model's order"
         )
     return readings.pop()

@@ -9,7 +9,7 @@ import numpy as np
 from advdim_cli.data.dataset import Dataset, Preprocessing
 from advdim_cli.data.images import open_image, read_image
 from advdim_cli.errors import InputError, blame
-from advdim_cli.recipes.grids import format_shape
+from advdim_cli.numerics.grids import format_shape
 from advdim_cli.reporting import log
 from advdim_cli.store.fingerprint import digest
 
@@ -47,7 +47,7 @@ def open_folder(root: Path, split: str, preprocessing: Preprocessing) -> Dataset
     with blame(f"cannot list {root}"):
         splits = _split_folders(root)
         if splits and split not in splits:
-            raise InputError(f"{root} has no {split} split; give --split, or name the folder that holds the classes")
+            raise InputError(f"{root} has no {split} split; give `split`, or name the folder that holds the classes")
         folder = splits.get(split, root)
         by_class = {path.name: _images(path) for path in _visible(folder) if path.is_dir()}
         files = [file for images in by_class.values() for file in images]
@@ -68,7 +68,7 @@ def open_folder(root: Path, split: str, preprocessing: Preprocessing) -> Dataset
         if pixels.shape != shape:
             raise InputError(
                 f"{files[index]} is {format_shape(pixels.shape[1:])} but {files[0]} is {format_shape(shape[1:])}; "
-                "give --resize"
+                "give `resize`"
             )
         return pixels
 

@@ -52,6 +52,6 @@ def read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
         return pixels
     height, width = preprocessing.crop
     if height > image.height or width > image.width:
-        raise InputError(f"{path} is smaller than the crop of {height}x{width}; give --resize")
+        raise InputError(f"{path} is smaller than the crop of {height}x{width}; give `resize`")
     top, left = round((image.height - height) / 2), round((image.width - width) / 2)
     return pixels[:, top : top + height, left : left + width]

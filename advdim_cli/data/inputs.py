@@ -6,29 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from advdim_cli.data.box import Box, read_box
-from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.data.box import Box, make_box
+from advdim_cli.data.dataset import Dataset
 from advdim_cli.data.layouts import Layout
+from advdim_cli.data.options import DataOptions
 from advdim_cli.errors import InputError
 from advdim_cli.store.fingerprint import digest
 
 _BLOCK_VALUES = 2**20
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataOptions:
-    data: str
-    data_root: str | None = None
-    bounds: str | None = None
-    layout: str | None = None
-    resize: int | None = None
-    crop: int | None = None
-
-    def preprocessing(self, default: Preprocessing) -> Preprocessing:
-        """The model's own, unless an option is given."""
-        if side := self.crop or self.resize:
-            return Preprocessing(self.resize, (side, side), default.interpolation, default.grey)
-        return default
 
 
 @dataclass(frozen=True)
@@ -39,10 +24,10 @@ class Inputs:
     bytes_are_pixels: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, layout: Layout, bounds: str | None) -> "Inputs":
-        box = read_box(bounds, dataset.shape, layout)
+    def of(cls, dataset: Dataset, layout: Layout, options: DataOptions) -> "Inputs":
+        box = make_box(options.get("bounds", (0, 1)), dataset.shape, layout)
         # Pictures are 0 to 1 whatever their box, unless the box itself says that they are 0 to 255.
-        return cls(dataset, layout, box, box.envelope != (0, 255) if dataset.pictures else bounds is None)
+        return cls(dataset, layout, box, box.envelope != (0, 255) if dataset.pictures else "bounds" not in options)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -71,7 +56,7 @@ class Inputs:
                 raise InputError(f"{where}; remove or repair it")
             raise InputError(
                 f"{where}, outside the bounds {self.box.low[column]:g},{self.box.high[column]:g}; give the real range "
-                "with --bounds (0,255 or none, say), or give unnormalised data with --mean and --std"
+                "with `bounds` (0,255 or none, say), or give unnormalised data with `mean` and `std`"
             )
         return values
 

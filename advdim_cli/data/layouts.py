@@ -8,10 +8,11 @@ import numpy as np
 
 from advdim_cli.data.dataset import Dataset
 from advdim_cli.errors import InputError
-from advdim_cli.recipes.grids import format_shape
+from advdim_cli.numerics.grids import format_shape
+from advdim_cli.registry import one_of
 
 MOVES = {"keep": (1, 1), "hwc-to-chw": (-1, 1), "chw-to-hwc": (1, -1)}
-"""Each --layout as the source and destination of one axis of a batch."""
+"""Each `layout` as the source and destination of one axis of a batch."""
 
 _MOST_COLOURS = 4
 
@@ -36,7 +37,7 @@ def _looks_channels_last(data: Dataset) -> bool:
 def _ambiguous(data: Dataset) -> InputError:
     return InputError(
         f"the samples of {data.name} are {format_shape(data.shape)}, which could be channels first or last; give "
-        "--layout keep to use them as they are, or --layout hwc-to-chw to move the last axis to the front"
+        "`layout=keep` to use them as they are, or `layout=hwc-to-chw` to move the last axis to the front"
     )
 
 
@@ -52,7 +53,7 @@ def accepted_layout(data: Dataset, move: str | None, accepts: Callable[[tuple[in
         return next((Layout(move, each) for each in shapes if accepts(each)), None)
 
     if move:
-        return first_accepted(move)
+        return first_accepted(one_of(move, MOVES, "layout"))
     if not (kept := first_accepted("keep")):
         return first_accepted("hwc-to-chw") or first_accepted("chw-to-hwc")
     if _looks_channels_last(data) and first_accepted("hwc-to-chw"):
@@ -67,5 +68,5 @@ def natural_layout(data: Dataset, move: str | None, needs_planes: bool = False) 
         if _looks_channels_last(data) and data.shape[0] <= _MOST_COLOURS:
             raise _ambiguous(data)
         move = "hwc-to-chw" if channels_last else "keep"
-    shape = _moved(data.shape, move)
+    shape = _moved(data.shape, one_of(move, MOVES, "layout"))
     return Layout(move, (1, *shape) if needs_planes and len(shape) == 2 else shape)

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from advdim_cli.analysis import law
-from advdim_cli.analysis.text import norm_name
 from advdim_cli.errors import InputError
 from advdim_cli.figures.style import Panel, plain_log_ticks
+from advdim_cli.numerics.measures import measure
 from advdim_cli.store.records import Curves
 
 Named = tuple[str, Curves]
@@ -48,7 +48,7 @@ def distances_panel(files: Sequence[Named]) -> Panel:
                     label=f" {Path(name).stem}{note}",
                 )
                 axes.fill_between(curves.dim, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-            axes.set(xlabel="dimension $d$", ylabel=f"median {norm_name(norm)} distance")
+            axes.set(xlabel="dimension $d$", ylabel=f"median {measure(norm).name} distance")
             if np.isfinite(axes.dataLim.bounds).all():
                 axes.set(xscale="log", yscale="log")
                 plain_log_ticks(axes.xaxis, *axes.get_xlim(), crowding=max(1, 0.7 * across))
@@ -62,7 +62,7 @@ def exponents_panel(files: Sequence[Named]) -> Panel:
     """Fitted exponents against 1/p, with a series for each family and input size."""
     series = defaultdict(list)
     for name, curves in files:
-        if not (math.isfinite(curves.exponent) and curves.norm):
+        if not (math.isfinite(curves.exponent) and math.isfinite(measure(curves.norm).exponent)):
             raise InputError(f"{name} has no exponent to draw: that needs two dimensions, and a norm of at least 1")
         series[f"{curves.family}, n = {curves.ambient_dim:,}"].append(curves)
 
@@ -79,7 +79,7 @@ def exponents_panel(files: Sequence[Named]) -> Panel:
             errors = np.nan_to_num([y - low, high - y]).clip(0)
             axes.errorbar(x, y, errors, fmt=_MARKERS[number % 8], markersize=3.5, capsize=2, linewidth=1, label=label)
         norms = sorted({curves.norm for _, curves in files} | {1, 2, math.inf})
-        axes.set_xticks([1 / norm for norm in norms], [norm_name(norm) for norm in norms])
+        axes.set_xticks([1 / norm for norm in norms], [measure(norm).name for norm in norms])
         axes.set(xlabel="norm, placed by 1/p", ylabel="fitted exponent")
         _finish(axes)
 

@@ -9,22 +9,22 @@ from matplotlib.figure import SubFigure
 from advdim_cli.analysis.text import findings_of
 from advdim_cli.errors import InputError
 from advdim_cli.figures.style import WIDTH, Panel, describe
-from advdim_cli.store.records import Attack, needed_search
+from advdim_cli.store.records import AttackResult, needed_search
 
 _MOST_COLUMNS = 6
 
 
-def examples_panel(attack: Attack, sample: int | None) -> Panel:
+def examples_panel(attack: AttackResult, sample: int | None) -> Panel:
     """At fixed budgets, each dimension shows the smallest one that fooled the sample."""
     if attack.examples is None or attack.clean is None:
-        raise InputError("this attack holds no examples; run it again with --save-examples")
-    fooled = np.isfinite(attack.distance)[..., None] if attack.distance is not None else np.asarray(attack.fooled) > 0
+        raise InputError("this attack holds no examples; run it again with `save_examples`")
+    fooled = np.isfinite(attack.sizes)
     if sample is None:
         row = _typical_row(attack, fooled)
     elif sample in attack.sample:
         row = int(attack.sample.searchsorted(sample))
     else:
-        raise InputError(f"--sample {sample} is not in this attack; 'advdim inspect --format csv' lists those that are")
+        raise InputError(f"`sample={sample}` is not in this attack; its /sample lists those that are")
     clean, examples = (next(islice(rows, row, None)) for rows in (attack.clean, attack.examples))
     examples = examples.reshape(*fooled.shape[1:], *clean.shape)
     offered = np.flatnonzero(fooled[row].any(axis=1)) if fooled[row].any() else np.arange(len(attack.dim))
@@ -40,7 +40,7 @@ def examples_panel(attack: Attack, sample: int | None) -> Panel:
             _show(top, clean, limits, "gray")
             _show(middle, example - clean, (-reach, reach), "RdBu_r")
             _show(bottom, example, limits, "gray")
-            size = attack.distance[row, column] if attack.distance is not None else np.asarray(attack.eps)[level]
+            size = attack.sizes[row, column, level]
             top.set_title(f"$d$ = {attack.dim[column]:,}")
             middle.set_xlabel(f"largest {reach:.2g}" if (example != clean).any() else "none", size=7)
             bottom.set_xlabel(rf"$\varepsilon$ = {size:.3g}" if fooled[row, column, level] else "not fooled")
@@ -52,10 +52,10 @@ def examples_panel(attack: Attack, sample: int | None) -> Panel:
     return Panel(findings_of(attack), title, 3 * min(WIDTH / len(columns), 1.6) + 0.8, draw)
 
 
-def _typical_row(attack: Attack, fooled: np.ndarray) -> int:
+def _typical_row(attack: AttackResult, fooled: np.ndarray) -> int:
     """Of the samples that the attack fooled, the one of median difficulty."""
     cells = fooled.sum(axis=(1, 2)) * needed_search(attack.status)
-    ranked = np.lexsort((cells if attack.distance is None else -attack.distance[:, -1], cells))
+    ranked = np.lexsort((-attack.sizes[:, -1].min(axis=1), cells))
     ranked = ranked[cells[ranked] > 0]
     return int(ranked[len(ranked) // 2]) if len(ranked) else 0
 

@@ -1,4 +1,4 @@
-"""What plot --kind can name, and which files each takes."""
+"""What plot `kind` can name, and which files each takes."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from advdim_cli.figures.examples import examples_panel
 from advdim_cli.figures.heatmap import heatmap_panel
 from advdim_cli.figures.history import history_panel
 from advdim_cli.figures.style import Panel
-from advdim_cli.store.records import NO_ATTACK, Attack, Certificate, Curves, Model
+from advdim_cli.store.records import NO_ATTACK, AttackResult, Certificate, Curves, Model
 from advdim_cli.store.schema import Record
 
 Named = tuple[str, Record]
@@ -31,20 +31,20 @@ def _panel(name: str, record: Record, kind: str | None, sample: int | None) -> P
     kind = kind or ("history" if isinstance(record, Model) else "curves")
     if kind in _ONE_FILE:
         return _ONE_FILE[kind](_curves(name, record, kind))
-    if kind == "examples" and isinstance(record, Attack):
+    if kind == "examples" and isinstance(record, AttackResult):
         return examples_panel(record, sample)
     if kind == "history" and isinstance(record, Model):
         return history_panel(record)
     needed = "a model" if kind == "history" else "an attack with examples"
-    raise InputError(f"{name} is of the kind {record.kind}, but --kind {kind} needs {needed}")
+    raise InputError(f"{name} is of the kind {record.kind}, but `kind={kind}` needs {needed}")
 
 
 def _curves(name: str, record: Record, kind: str) -> Curves:
-    curves = curves_alone(name, record) if isinstance(record, Attack | Certificate) else record
+    curves = curves_alone(name, record) if isinstance(record, AttackResult | Certificate) else record
     if not isinstance(curves, Curves):
-        raise InputError(f"{name} is of the kind {record.kind}, but --kind {kind} needs curves or an attack")
+        raise InputError(f"{name} is of the kind {record.kind}, but `kind={kind}` needs curves or an attack")
     if curves.method == NO_ATTACK and kind != "curves":
-        raise InputError(f"{name} holds only a certificate, but --kind {kind} needs an attack")
+        raise InputError(f"{name} holds only a certificate, but `kind={kind}` needs an attack")
     return curves
 
 
@@ -54,7 +54,7 @@ def _bracketed(files: Sequence[Named]) -> list[Named]:
     joined: list[Named] = []
     used = set()
     for name, record in files:
-        if isinstance(record, Attack) and (
+        if isinstance(record, AttackResult) and (
             fitting := [each for each in certificates if not mismatch((name, record), each)]
         ):
             used |= {each[0] for each in fitting}

@@ -1,5 +1,6 @@
 """What all figures share: size, type, the caption of findings, and saving."""
 
+import io
 import math
 import textwrap
 from collections.abc import Callable, Sequence
@@ -11,8 +12,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from advdim_cli.analysis.text import norm_name
-from advdim_cli.store.records import NO_ATTACK, Attack, Curves
+from advdim_cli.numerics.measures import measure
+from advdim_cli.store.records import NO_ATTACK, AttackResult, Curves
 
 WIDTH = 7.0
 """Inches: the text width of a two-column paper."""
@@ -51,11 +52,11 @@ class Panel:
     draw: Callable[[SubFigure], None]
 
 
-def describe(result: Attack | Curves) -> str:
-    samples = len(result.sample) if isinstance(result, Attack) else result.samples
-    targeted = result.target is not None if isinstance(result, Attack) else math.isfinite(result.at_target)
+def describe(result: AttackResult | Curves) -> str:
+    samples = len(result.sample) if isinstance(result, AttackResult) else result.samples
+    targeted = result.target is not None if isinstance(result, AttackResult) else math.isfinite(result.at_target)
     attack = (
-        f"{norm_name(result.norm)} {'certificate' if result.method == NO_ATTACK else result.method}"
+        f"{measure(result.norm).name} {'certificate' if result.method == NO_ATTACK else result.method}"
         + ", targeted" * targeted
     )
     return f"{attack}, {result.family} subspaces, n = {result.ambient_dim:,}, {samples:,} samples"
@@ -70,12 +71,25 @@ def plain_log_ticks(axis: Axis, low: float, high: float, *, crowding: float = 1)
     axis.set_minor_formatter(NullFormatter())
 
 
-def compose(panels: Sequence[Panel], title: str | None) -> Figure:
+class _StyledFigure(Figure):
+    """Ticks and fonts are settled only when a figure is saved, so that needs the style too."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with matplotlib.rc_context(_STYLE):
+            super().savefig(*args, **kwargs)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows other figures only once pyplot has been used."""
+        self.savefig(picture := io.BytesIO(), format="png", dpi=120)
+        return picture.getvalue()
+
+
+def _compose(panels: Sequence[Panel], title: str | None) -> Figure:
     captions = [
         [line for text in panel.findings for line in textwrap.wrap(f"Warning: {text}", 130)] for panel in panels
     ]
     heights = [panel.height + 0.13 * len(lines) for panel, lines in zip(panels, captions, strict=True)]
-    figure = Figure(figsize=(WIDTH, sum(heights) + 0.2 * bool(title)), layout="constrained")
+    figure = _StyledFigure(figsize=(WIDTH, sum(heights) + 0.2 * bool(title)), layout="constrained")
     if title:
         figure.suptitle(title, parse_math=False, weight="bold")
     bands = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)[:, 0]
@@ -87,6 +101,10 @@ def compose(panels: Sequence[Panel], title: str | None) -> Figure:
     return figure
 
 
-def save(panels: Sequence[Panel], title: str | None, stream: IO[bytes], form: str, dpi: int, fingerprint: str) -> None:
+def draw(panels: Sequence[Panel], title: str | None) -> Figure:
     with matplotlib.rc_context(_STYLE):
-        compose(panels, title).savefig(stream, format=form, dpi=dpi, metadata=_METADATA[form](f"advdim {fingerprint}"))
+        return _compose(panels, title)
+
+
+def save(figure: Figure, stream: IO[bytes], form: str, dpi: int, fingerprint: str) -> None:
+    figure.savefig(stream, format=form, dpi=dpi, metadata=_METADATA[form](f"advdim {fingerprint}"))

@@ -1,4 +1,4 @@
-"""Regions whose subspaces are spanned by coordinates, so that they meet the box in a box."""
+"""Threat models whose subspaces are spanned by coordinates, so that they meet the box in a box."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,15 +7,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import TINY, by_sign
-from advdim_cli.geometry.regions import Region
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import TINY, by_sign
 
 SEARCH_ROUNDS, _EXACT_ROUNDS = 12, 21
 _BLOCKED_SHARE = 1e-2
 
 
 @dataclass(frozen=True)
-class CoordinateRegion(Region):
+class CoordinateThreat(ThreatModel):
     """`order` [B, d] lists each row's coordinates; `down` ≤ 0 ≤ `up` are the moves that the box leaves them."""
 
     aligned = True
@@ -23,13 +23,19 @@ class CoordinateRegion(Region):
     order: Tensor
     down: Tensor
     up: Tensor
+    widest: Tensor
+    """[B, 1]: the most room that any coordinate has."""
+
+    def with_room(self, down: Tensor, up: Tensor) -> Self:
+        return replace(self, down=down, up=up, widest=_widest(down, up))
 
     def take(self, rows: Tensor) -> Self:
-        clean, order, down, up = (each.index_select(0, rows) for each in (self.clean, self.order, self.down, self.up))
-        return replace(self, clean=clean, order=order, down=down, up=up)
+        names = ("clean", "order", "down", "up", "widest")
+        return replace(self, **{name: getattr(self, name).index_select(0, rows) for name in names})
 
     def narrow(self, dim: int) -> Self:
-        return replace(self, dim=dim, order=self.order[:, :dim], down=self.down[:, :dim], up=self.up[:, :dim])
+        down, up = self.down[:, :dim], self.up[:, :dim]
+        return replace(self, dim=dim, order=self.order[:, :dim], down=down, up=up, widest=_widest(down, up))
 
     def embed(self, point: Tensor) -> Tensor:
         vectors = point.new_zeros(*point.shape[:-1], self.clean.shape[1])
@@ -54,17 +60,13 @@ class CoordinateRegion(Region):
     def _room(self, sign: Tensor) -> Tensor:
         return torch.maximum(self.up * sign, self.down * sign)
 
-    @cached_property
-    def _widest(self) -> Tensor:
-        return torch.maximum(self.up.amax(dim=1, keepdim=True), -self.down.amin(dim=1, keepdim=True))
-
     def steepness(self, point: Tensor, gradient: Tensor) -> Tensor:
         """A coordinate that stands at a wall of the box and is pushed into it all but drops out."""
         free = torch.maximum((self.up - point).sign_() * gradient, (self.down - point).sign_() * gradient)
         return super().steepness(point, torch.maximum(free, _BLOCKED_SHARE * gradient.abs()).copysign_(gradient))
 
     def advance(self, point: Tensor, radius: Tensor, gradient: Tensor, length: Tensor, dual: Tensor) -> Tensor:
-        return self.norm.step(point, radius, gradient, self._widest, length)
+        return self.norm.step(point, radius, gradient, self.widest, length)
 
     def fit(self, direction: Tensor, radius: Tensor) -> Tensor:
         sign = direction.sign()
@@ -107,3 +109,7 @@ class CoordinateRegion(Region):
         fall, rise = (wall[:, None] for wall in self.walls)
         room = by_sign(weights, rise, fall)
         return self.norm.most_gain(weights.abs() * self.scale, room, radius[:, None])[..., 0]
+
+
+def _widest(down: Tensor, up: Tensor) -> Tensor:
+    return torch.maximum(up.amax(dim=1, keepdim=True), -down.amin(dim=1, keepdim=True))

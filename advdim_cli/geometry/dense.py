@@ -1,4 +1,4 @@
-"""Regions whose subspaces are not spanned by coordinates."""
+"""Threat models whose subspaces are not spanned by coordinates."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,9 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.norms import EUCLIDEAN, TINY, by_sign, largest, mix, total
+from advdim_cli.geometry.lp import EUCLIDEAN
 from advdim_cli.geometry.operators import Operator
-from advdim_cli.geometry.regions import Region
+from advdim_cli.geometry.threat_model import ThreatModel
+from advdim_cli.geometry.vectors import TINY, by_sign, largest, mix, total
 
 _SPLITTING_ROUNDS = 16
 _STEEPEST_STEPS, _LONG_STEP = 12, 2.0
@@ -16,7 +17,7 @@ _MOST_WRITTEN_OUT = 2**20
 
 
 @dataclass(frozen=True)
-class DenseRegion(Region):
+class DenseThreat(ThreatModel):
     """A dense subspace meets the box in little more than a point, so here the clip is part of the model."""
 
     aligned = False

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from advdim_cli.recipes.bases import Basis, Columns, Cosines, Mixing, cosine_matrix
+from advdim_cli.subspaces.bases import Basis, Columns, Cosines, Mixing
 
 
 class Operator(ABC):
@@ -35,16 +35,40 @@ class Matrices(Operator):
     directions: Tensor
 
     def embed(self, coefficients: Tensor) -> Tensor:
-        return (_stacked(coefficients) @ self.directions).reshape(*coefficients.shape[:-1], -1)
+        return self._product(_stacked(coefficients), self.directions).reshape(*coefficients.shape[:-1], -1)
 
     def restrict(self, vectors: Tensor, dim: int) -> Tensor:
-        return (_stacked(vectors) @ self.directions.mT).reshape(*vectors.shape[:-1], -1)
+        return self._product(_stacked(vectors), self.directions.mT).reshape(*vectors.shape[:-1], -1)
+
+    def _product(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        return rows @ matrices
 
     def take(self, rows: Tensor) -> Operator:
-        return self if self.directions.ndim == 2 else Matrices(self.directions.index_select(0, rows))
+        if self.directions.ndim == 2:
+            return self
+        distinct, owner, counts = rows.unique(return_inverse=True, return_counts=True)
+        directions = self.directions.index_select(0, distinct)
+        turn = owner.argsort(stable=True).argsort() - (counts.cumsum(dim=0) - counts)[owner]
+        return _RepeatedMatrices(directions, owner, turn, int(counts.max()) if len(rows) else 1)
 
     def narrow(self, dim: int) -> Operator:
-        return Matrices(self.directions[..., :dim, :])
+        return replace(self, directions=self.directions[..., :dim, :])
+
+
+@dataclass(frozen=True)
+class _RepeatedMatrices(Matrices):
+    """A sample's candidates take turns with its one matrix, as a copy for each would be most of a search's memory."""
+
+    owner: Tensor
+    turn: Tensor
+    turns: int
+
+    def _product(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        by_turn = rows.new_zeros(self.turns, len(matrices), *rows.shape[1:]).index_put_((self.turn, self.owner), rows)
+        return torch.stack([each @ matrices for each in by_turn])[self.turn, self.owner]
+
+    def take(self, rows: Tensor) -> Operator:
+        return super().take(self.owner[rows])
 
 
 @dataclass(frozen=True)
@@ -98,6 +122,12 @@ def _hartley(vectors: Tensor) -> Tensor:
     return torch.cat([half.real - half.imag, mirrored], dim=-1)
 
 
+def _cosine_matrix(size: int) -> np.ndarray:
+    """The orthonormal DCT-II, one frequency a row."""
+    matrix = np.cos(np.outer(np.arange(size), np.arange(size) + 0.5) * np.pi / size)
+    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+
+
 def make_operator(bases: Sequence[Basis], dim: int, scale: Tensor) -> Operator:
     """The operator for one basis a row, or one for all, in units of `scale` [n]."""
 
@@ -107,11 +137,11 @@ def make_operator(bases: Sequence[Basis], dim: int, scale: Tensor) -> Operator:
     match bases[0]:
         case Cosines(order, (_, height, width)):
             waves = torch.tensor(order, device=scale.device)
-            return CosineWaves(waves, tensor(cosine_matrix(height)), tensor(cosine_matrix(width)))
+            return CosineWaves(waves, tensor(_cosine_matrix(height)), tensor(_cosine_matrix(width)))
         case Mixing():
             return SignedTransforms(tensor(np.stack([each.signs for each in bases if isinstance(each, Mixing)])))
     columns = tensor(np.stack([each.matrix[:, :dim] for each in bases if isinstance(each, Columns)]))
     if scale.min() < scale.max():
         # The same span, seen in scaled units, needs a new orthonormal basis.
-        columns = torch.linalg.qr(columns.double() / scale[:, None]).Q.float()
+        columns = torch.linalg.qr(columns.cpu().double() / scale.cpu()[:, None]).Q.float().to(scale.device)
     return Matrices(columns.mT.contiguous().squeeze(0))

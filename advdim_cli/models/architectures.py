@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from advdim_cli.errors import InputError
-from advdim_cli.recipes.grids import format_shape
+from advdim_cli.numerics.grids import format_shape
 
 Shape = tuple[int, ...]
 

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from advdim_cli.data.dataset import Dataset
 from advdim_cli.data.layouts import Layout, accepted_layout
 from advdim_cli.errors import InputError, blame, describe
-from advdim_cli.models.loading import LoadedModel
+from advdim_cli.models.loaded import LoadedModel
 from advdim_cli.models.scores import named_tensors
 from advdim_cli.models.wrappers import Cast, InBatchesOf
-from advdim_cli.recipes.grids import format_shape
+from advdim_cli.numerics.grids import format_shape
 
 _TRIAL_BATCH = 2
 _REPEATS = 24
@@ -44,13 +44,13 @@ class Fit:
 
         def scores(batch: Tensor) -> Tensor:
             with torch.no_grad():
-                return named_tensors(self.network(batch.clone()))[name].reshape(len(batch), -1).double()
+                return named_tensors(self.network(batch.clone()))[name].reshape(len(batch), -1).cpu().double()
 
         before = _random_states()
         together = scores(probe)
         drew = _random_states() != before
         if together.isnan().any() or together.isposinf().any() or together.isneginf().all(dim=1).any():
-            raise InputError("the model's output on clean data is NaN or infinite; check its weights, --mean and --std")
+            raise InputError("the model's output on clean data is NaN or infinite; check its weights, `mean` and `std`")
         best, places = together.topk(min(2, together.shape[1]))
         lead = float((best[:, 0] - best[:, -1]).mean()) or float(best.abs().max())
         limit = _ROUNDING * lead + 4 * torch.finfo(_dtype(self.network)).eps * float(best.abs().max())
@@ -66,58 +66,64 @@ class Fit:
         return replace(self, network=InBatchesOf(self.network, 1), batch_dependent=True) if differs(alone) else self
 
 
-class Trial:
-    def __init__(self, loaded: LoadedModel, batch_size: int | None) -> None:
-        self._loaded, self._batch_size = loaded, batch_size
-        self.refusal = f"it takes {format_shape(loaded.input_shape)}" if loaded.input_shape else ""
+class MisfitError(InputError):
+    """The network does not take the data. The message is its reason."""
 
-    def fit(self, dataset: Dataset, move: str | None) -> Fit | None:
-        """The first way of calling the network under which it takes the data in some axis order."""
-        for network in self._ways():
-            widths: dict[tuple[int, ...], dict[str, int]] = {}
 
-            def accepts(shape: tuple[int, ...], network: nn.Module = network, widths: Any = widths) -> bool:
-                widths[shape] = self._widths(network, shape) if self._loaded.input_shape in (None, shape) else {}
-                return bool(widths[shape])
+def fit_network(
+    loaded: LoadedModel, dataset: Dataset, move: str | None, batch_size: int | None, device: torch.device
+) -> Fit:
+    """The first way of calling the network under which it takes the data in some axis order."""
+    reasons: list[str] = []
+    for network in _ways(loaded.network, batch_size):
+        widths: dict[tuple[int, ...], dict[str, int]] = {}
 
-            if layout := accepted_layout(dataset, move, accepts):
-                return Fit(network, layout, widths[layout.shape])
-        return None
+        def accepts(shape: tuple[int, ...], network: nn.Module = network, widths: Any = widths) -> bool:
+            try:
+                if loaded.input_shape in (None, shape):
+                    widths[shape] = _widths(network, shape, device)
+            except MisfitError as reason:
+                reasons.append(str(reason))
+            return shape in widths
 
-    def _ways(self) -> Iterator[nn.Module]:
-        network = self._loaded.network
-        networks = [network]
-        # Double weights keep their precision. Half ones are taken for a way of storing, unless the forward casts.
-        if (dtype := _dtype(network)) != torch.float32:
-            networks.append(Cast(network, dtype) if dtype == torch.float64 else copy.deepcopy(network).float())
-        yield from networks
-        for size in dict.fromkeys([self._batch_size or 1, 1]):
-            yield from (InBatchesOf(each, size) for each in networks)
+        if layout := accepted_layout(dataset, move, accepts):
+            return Fit(network, layout, widths[layout.shape])
+    raise MisfitError(reasons[0] if reasons else f"it takes {format_shape(loaded.input_shape or ())}")
 
-    def _widths(self, network: nn.Module, shape: tuple[int, ...]) -> dict[str, int]:
-        # Some layers read a batch that lacks an axis as one unbatched input, so the batch size must match no axis.
-        size = next(size for size in range(_TRIAL_BATCH, 20) if size not in shape)
-        held, states = _held_tensors(network), _random_states()
-        try:
-            with torch.no_grad():
-                outputs = named_tensors(network(torch.zeros(size, *shape)))
-        except Exception as error:  # The user's forward may refuse a shape in any way.
-            _refuse_other_causes(error, self._loaded.network)
-            self.refusal = describe(error) if self._loaded.input_shape or not self.refusal else self.refusal
-            return {}
-        if not outputs and not isinstance(network, InBatchesOf):
-            raise InputError("the model must return a tensor of class scores, or a tuple, dict or object with one")
-        if _held_tensors(network) != held and _random_states() == states:
-            _refuse_memory(network, outputs, (size, *shape))
-        widths = {
-            name: scores.numel() // size
-            for name, scores in outputs.items()
-            if scores.shape[:1] == (size,) and scores.numel() == size * max(scores.shape[1:], default=1)
-        }
-        if not widths and not self.refusal:
-            given = " and ".join(format_shape(scores.shape) or "a number" for scores in outputs.values())
-            self.refusal = f"it gives {given} for a batch of {size}, not a row of scores each"
-        return widths
+
+def _ways(network: nn.Module, batch_size: int | None) -> Iterator[nn.Module]:
+    networks = [network]
+    # Double weights keep their precision. Half ones are taken for a way of storing, unless the forward casts.
+    if (dtype := _dtype(network)) != torch.float32:
+        networks.append(Cast(network, dtype) if dtype == torch.float64 else copy.deepcopy(network).float())
+    yield from networks
+    for size in dict.fromkeys([batch_size or 1, 1]):
+        yield from (InBatchesOf(each, size) for each in networks)
+
+
+def _widths(network: nn.Module, shape: tuple[int, ...], device: torch.device) -> dict[str, int]:
+    # Some layers read a batch that lacks an axis as one unbatched input, so the batch size must match no axis.
+    size = next(size for size in range(_TRIAL_BATCH, 20) if size not in shape)
+    held, states = _held_tensors(network), _random_states()
+    try:
+        with torch.no_grad():
+            outputs = named_tensors(network(torch.zeros(size, *shape, device=device)))
+    except Exception as error:  # The user's forward may refuse a shape in any way.
+        _refuse_other_causes(error, network)
+        raise MisfitError(describe(error)) from error
+    if not outputs and not isinstance(network, InBatchesOf):
+        raise InputError("the model must return a tensor of class scores, or a tuple, dict or object with one")
+    if _held_tensors(network) != held and _random_states() == states:
+        _refuse_memory(network, outputs, (size, *shape), device)
+    widths = {
+        name: scores.numel() // size
+        for name, scores in outputs.items()
+        if scores.shape[:1] == (size,) and scores.numel() == size * max(scores.shape[1:], default=1)
+    }
+    if not widths:
+        given = " and ".join(format_shape(scores.shape) or "a number" for scores in outputs.values())
+        raise MisfitError(f"it gives {given} for a batch of {size}, not a row of scores each")
+    return widths
 
 
 def _dtype(network: nn.Module) -> torch.dtype:
@@ -133,12 +139,12 @@ def _held_tensors(network: nn.Module) -> list[tuple[int, int]]:
     return [(id(value), value._version) for value in held if isinstance(value, Tensor)]
 
 
-def _refuse_memory(network: nn.Module, first: dict[str, Tensor], shape: tuple[int, ...]) -> None:
+def _refuse_memory(network: nn.Module, first: dict[str, Tensor], shape: tuple[int, ...], device: torch.device) -> None:
     """A forward may store what it likes, as long as that does not change its next output."""
     first = {name: scores.clone() for name, scores in first.items()}
     with torch.no_grad():
-        network(torch.ones(shape))
-        again = named_tensors(network(torch.zeros(shape)))
+        network(torch.ones(shape, device=device))
+        again = named_tensors(network(torch.zeros(shape, device=device)))
     if not all(torch.allclose(first[name], again[name], equal_nan=True) for name in first):
         raise InputError("the model keeps state from one call to the next; reset it at the start of the forward")
 
@@ -156,8 +162,8 @@ def _refuse_other_causes(error: Exception, network: nn.Module) -> None:
         ) from error
     if any(word in str(error).lower() for word in ("cuda", "nvidia")):
         raise InputError(
-            f"the forward moves tensors to a GPU by itself ({describe(error)}); remove .cuda() from it, and choose the "
-            "device with --device"
+            f"the forward keeps tensors on a device of its own choice ({describe(error)}); name that one with "
+            "`device`, or remove .cuda() from it"
         ) from error
 
 

@@ -62,7 +62,7 @@ def _impostor(head: bytes) -> str:
 
 def _require_trust(trust_pickle: bool, what: str) -> None:
     if not trust_pickle:
-        raise InputError(f"{what}, which can run code; give --trust-pickle if you trust its source")
+        raise InputError(f"{what}, which can run code; give `trust_pickle` if you trust its source")
 
 
 def read_weights(path: str, trust_pickle: bool, key: str | None) -> dict[str, Tensor]:
@@ -84,7 +84,7 @@ def read_weights(path: str, trust_pickle: bool, key: str | None) -> dict[str, Te
         raise InputError(f"{path} holds no state dict under any of {', '.join(_NESTS)}; its keys are {_some(held)}")
     weights = {_unwrapped(str(name)): value for name, value in held.items()}
     if key and not (weights := _under(key, weights)):
-        raise InputError(f"--weights-key {key} is no entry of {path} and no prefix of its keys")
+        raise InputError(f"`weights_key={key}` is no entry of {path} and no prefix of its keys")
     return weights
 
 
@@ -110,7 +110,7 @@ def _only_nest(nests: dict[str, Any], path: str) -> str | None:
 
 
 def _several(path: str, names: list[str]) -> InputError:
-    return InputError(f"{path} holds several sets of weights ({_some(names)}); choose one with --weights-key")
+    return InputError(f"{path} holds several sets of weights ({_some(names)}); choose one with `weights_key`")
 
 
 def _under(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:

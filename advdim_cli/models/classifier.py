@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from advdim_cli.errors import RunError
-from advdim_cli.models.devices import free_bytes, has_fast_bfloat16
+from advdim_cli.models.compiler import StepCompiler
+from advdim_cli.models.devices import DeviceBox, free_bytes, has_fast_bfloat16, is_out_of_memory
 from advdim_cli.models.gradients import activation_gains, choose_gradient
 from advdim_cli.models.scores import Logits, MeanLogits
 from advdim_cli.models.speedups import (
@@ -26,6 +26,7 @@ from advdim_cli.models.wrappers import InBatchesOf, filled
 from advdim_cli.reporting import log
 
 _LEAST_TOLERANCE = 2e-6
+_CALLS_BEFORE_COMPILING = 4000
 _CPU_BATCH_BYTES = 2**25
 _PADDED_ACTIVATION_BYTES = 2**20
 _BYTES_A_VALUE, _UNSEEN_BYTES_A_VALUE = 16, 128
@@ -57,12 +58,13 @@ class Classifier:
     error: float = 0.0
     sound_gradient: bool = True
     """Whether the fast copy's gradient agrees with finite differences."""
+    step_compiler: StepCompiler = field(default_factory=lambda: StepCompiler(math.inf))
     passes: int = 0
     queries: int = 0
 
     @classmethod
     def prepare(
-        cls, plain: Logits, probe: Tensor, box: list[Tensor], noise: float, batch_size: int | None, precision: str,
+        cls, plain: Logits, probe: Tensor, box: DeviceBox, noise: float, batch_size: int | None, precision: str,
         compiled: bool,
     ) -> "Classifier":  # fmt: skip
         """`noise` is how far the best logits of one input were seen to vary between evaluations."""
@@ -99,8 +101,19 @@ class Classifier:
         log.debug("batch size %d", batch_size)
         tolerance = _LEAST_TOLERANCE + 4 * max(noise, moved) / scale
         gains = activation_gains(fast, probe[:fixed], box)
+        compiler = StepCompiler(0 if compiled else _CALLS_BEFORE_COMPILING if probe.is_cuda else math.inf)
         return cls(
-            plain, fast, tuple(probe.shape[1:]), scale, tolerance, batch_size, block, gains, error / scale, sound
+            plain,
+            fast,
+            tuple(probe.shape[1:]),
+            scale,
+            tolerance,
+            batch_size,
+            block,
+            gains,
+            error / scale,
+            sound,
+            compiler,
         )
 
     def judge(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -157,22 +170,11 @@ class Classifier:
                 results.append(evaluate(inputs[rows].reshape(-1, *self.shape), rows))
                 start = rows.stop
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
+                if not is_out_of_memory(error) or rows.stop - start == 1:
                     raise
-                if rows.stop - start == 1:
-                    raise RunError("out of memory on a single sample; use a device with more") from error
                 self.batch_size = (rows.stop - start) // 2
-                log.warning("out of memory; going on with batches of %d", self.batch_size)
+                log.info("out of memory; going on with batches of %d", self.batch_size)
         return [torch.cat(parts) if len(parts) > 1 else parts[0] for parts in zip(*results, strict=True)]
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    message = str(error).lower()
-    return (
-        isinstance(error, torch.OutOfMemoryError | MemoryError)
-        or "allocate memory" in message
-        or "out of memory" in message
-    )
 
 
 def _activation_bytes(model: nn.Module, batch: Tensor) -> int:

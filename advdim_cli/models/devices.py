@@ -1,47 +1,56 @@
-"""Choosing a device and preparing it."""
+"""Choosing a device, and what differs between devices."""
 
-import ctypes
+import math
 import os
-import platform
-from typing import Any
+from functools import cache
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from advdim_cli.data.box import Box
 from advdim_cli.errors import InputError, blame
+from advdim_cli.numerics.streams import Stream
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+CPU = torch.device("cpu")
 
 
-def choose_device(text: str) -> torch.device:
-    """Under torchrun, `auto` and `cuda` give each worker on a machine its own GPU."""
-    if text == "auto":
-        text = "cuda" if torch.cuda.is_available() else "cpu"
+def choose_device(wanted: str | torch.device, near: torch.device = CPU) -> torch.device:
+    """`auto` is `near` if that is an accelerator, or else any CUDA device: under torchrun, one for each worker."""
+    if (text := str(wanted)) == "auto":
+        text = str(near) if near != CPU else "cuda" if torch.cuda.is_available() else "cpu"
     if text.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError(f"--device {text}: torch sees no CUDA device; use --device cpu")
+        raise InputError(f"`device={text}`: torch sees no CUDA device; use `device=cpu`")
     if text == "cuda":
         text = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
-    with blame(f"--device {text} cannot be used; try auto, cpu, cuda or cuda:N"):
+    with blame(f"`device={text}` is not a device that torch knows; give auto, cpu, cuda, cuda:N or mps"):
         device = torch.device(text)
-        torch.zeros(1, device=device).item()
+    with blame(f"the installed torch cannot compute on {text}; install a build that supports it, or use `device=cpu`"):
+        one = torch.ones(1, device=device)
+        (one + one).item()
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    elif platform.libc_ver()[0] == "glibc":
-        # By default glibc unmaps each large tensor when it is freed, and the next pass pays to fault it in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
-    return device
+    return one.device
 
 
-def release_free_memory() -> None:
-    """Between batches, give back the holes in the heap that the settings above would let add up."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+class DeviceBox(NamedTuple):
+    """A `Box` as tensors."""
+
+    low: Tensor
+    high: Tensor
+    scale: Tensor
 
 
-def box_on(device: torch.device, box: Box) -> list[torch.Tensor]:
-    return [torch.from_numpy(each).to(device) for each in (box.low, box.high, box.scale)]
+def box_on(device: torch.device, box: Box) -> DeviceBox:
+    return DeviceBox(*(torch.from_numpy(getattr(box, name)).to(device) for name in DeviceBox._fields))
+
+
+def normal_on(device: torch.device, stream: Stream, shape: tuple[int, ...]) -> Tensor:
+    """Standard normal values. An accelerator would wait for the host's, so there `stream` only seeds its generator."""
+    if device == CPU:
+        return torch.from_numpy(stream.normal(math.prod(shape))).float().view(shape)
+    torch.manual_seed(int(stream.integers(2**53, 1)[0]))
+    return torch.randn(shape, device=device)
 
 
 def device_name(device: torch.device) -> str:
@@ -55,18 +64,24 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+@cache
+def has_float64(device: torch.device) -> bool:
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
+
+
 def free_bytes(device: torch.device) -> int | None:
     """None for a device that shares the host's memory."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
 
 
-def use_true_float32(network: torch.nn.Module) -> None:
-    """TF32 keeps 10 bits, which can swamp a small perturbation."""
-    torch.backends.cudnn.allow_tf32 = False
-    torch.set_float32_matmul_precision("highest")
-    # The newer switches override those two where the user's code has set them.
-    backends: Any = torch.backends
-    for each in (backends, backends.cuda.matmul, backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn):
-        each.fp32_precision = "ieee"
-    # cuDNN refuses the backward pass of a recurrent layer in eval mode; torch's own kernels do not.
-    torch.backends.cudnn.enabled = not any(isinstance(layer, torch.nn.RNNBase) for layer in network.modules())
+def is_out_of_memory(error: BaseException) -> bool:
+    message = str(error).lower()
+    return (
+        isinstance(error, torch.OutOfMemoryError | MemoryError)
+        or "allocate memory" in message
+        or "out of memory" in message
+    )

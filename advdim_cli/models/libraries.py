@@ -2,26 +2,16 @@
 
 import importlib.util
 from contextlib import ExitStack
-from dataclasses import dataclass
 from unittest.mock import patch
 
 from torch import nn
 
 from advdim_cli.data.dataset import Preprocessing
 from advdim_cli.errors import InputError, blame
+from advdim_cli.models.loaded import LoadedModel
 
 
-@dataclass(frozen=True)
-class Published:
-    network: nn.Module
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    classes: int
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing
-
-
-def from_torchvision(name: str, pretrained: bool) -> Published:
+def from_torchvision(name: str, pretrained: bool) -> LoadedModel:
     """NAME or NAME.WEIGHTS, such as resnet50.IMAGENET1K_V1."""
     from torchvision import models
 
@@ -38,10 +28,12 @@ def from_torchvision(name: str, pretrained: bool) -> Published:
     preprocessing = Preprocessing(
         transform.resize_size[0], (side, side), transform.interpolation.value, keeps_crops=True
     )
-    return Published(network, tuple(transform.mean), tuple(transform.std), len(names), names, preprocessing)
+    return LoadedModel(
+        network, tuple(transform.mean), tuple(transform.std), None, names, preprocessing, head_classes=len(names)
+    )
 
 
-def from_timm(name: str, pretrained: bool) -> Published:
+def from_timm(name: str, pretrained: bool) -> LoadedModel:
     if not importlib.util.find_spec("timm"):
         raise InputError("timm models need the timm package; run 'pip install timm'")
     import timm
@@ -56,6 +48,9 @@ def from_timm(name: str, pretrained: bool) -> Published:
             names = [text.split(",")[0] for text in timm.data.ImageNetInfo().label_descriptions()]
     crop = tuple(config["input_size"][1:])
     preprocessing = Preprocessing(None, crop, config["interpolation"], transform=transform, keeps_crops=True)
-    return Published(
-        network, tuple(config["mean"]), tuple(config["std"]), network.num_classes, tuple(names), preprocessing
-    )
+    mean, std = tuple(config["mean"]), tuple(config["std"])
+    return LoadedModel(network, mean, std, None, tuple(names), preprocessing, head_classes=network.num_classes)
+
+
+LIBRARIES = {"torchvision": from_torchvision, "timm": from_timm}
+"""Each takes a name, and whether to load the published weights."""

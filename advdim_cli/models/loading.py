@@ -1,4 +1,4 @@
-"""What -m can name."""
+"""What `model` can name."""
 
 import ast
 import importlib
@@ -6,8 +6,9 @@ import importlib.util
 import sys
 import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,13 @@ from torch import Tensor, nn
 from advdim_cli.data.dataset import Preprocessing
 from advdim_cli.errors import InputError, blame
 from advdim_cli.models.architectures import ARCHITECTURES, Shape, build
+from advdim_cli.models.borrowing import Borrowed, private_copy
 from advdim_cli.models.checkpoints import load_weights, read_checkpoint, read_weights
-from advdim_cli.models.libraries import from_timm, from_torchvision
-from advdim_cli.models.wrappers import Function, InBatchesOf, Normalised
-from advdim_cli.recipes.grids import parse_numbers
+from advdim_cli.models.libraries import LIBRARIES
+from advdim_cli.models.loaded import LoadedModel
+from advdim_cli.models.options import ModelOptions, ModelSource
+from advdim_cli.models.wrappers import Exported, Function, InBatchesOf, Normalised
+from advdim_cli.numerics.grids import numbers
 from advdim_cli.store.fingerprint import digest
 from advdim_cli.store.reading import read
 from advdim_cli.store.records import Model
@@ -31,73 +35,55 @@ _EXPORTED_BATCH = 32
 """For a program that was exported with a limit on its batch."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelOptions:
-    model: str
-    weights: str | None = None
-    weights_key: str | None = None
-    mean: str | None = None
-    std: str | None = None
-    trust_pickle: bool = False
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    network: nn.Module
-    mean: tuple[float, ...] | None = None
-    """The model's own, which shows the units that it takes; None where the user gave one."""
-    std: tuple[float, ...] | None = None
-    input_shape: Shape | None = None
-    class_names: tuple[str, ...] = ()
-    preprocessing: Preprocessing | None = None
-    trained_on: str = ""
-    noise: float | None = None
-    source: str = ""
-    """A hash of the user's code."""
-
-
-def load_model(options: ModelOptions, data_shape: Callable[[bool], Shape]) -> LoadedModel:
-    """A frozen network in eval mode, normalisation included.
+def load_model(model: ModelSource, options: ModelOptions, data_shape: Callable[[bool], Shape]) -> LoadedModel:
+    """A frozen network in eval mode, normalisation included. One that the caller holds is left as it is.
 
     A built-in architecture is sized by `data_shape`, which is told whether the network takes pictures.
     """
-    spec = options.model
-    weights = read_weights(options.weights, options.trust_pickle, options.weights_key) if options.weights else None
-    source, colon, name = spec.rpartition(":")
-    published, modules_before = None, set(sys.modules)
-    if spec in ARCHITECTURES:
-        loaded = _built_in(spec, weights, data_shape)
-    elif spec == "-" or Path(spec).exists():
-        loaded = _from_file(options)
-    elif (colon and spec.startswith("timm:")) or source == "torchvision":
-        library = from_torchvision if source == "torchvision" else from_timm
-        published = library(spec.partition(":")[2], pretrained=weights is None)
-        loaded = LoadedModel(
-            published.network, published.mean, published.std, None, published.class_names, published.preprocessing
-        )
-    elif colon:
-        loaded = LoadedModel(_from_code(source, name))
+    path, trusted = options.get("weights"), options.get("trust_pickle", False)
+    weights = read_weights(fspath(path), trusted, options.get("weights_key")) if path else None
+    if isinstance(model, str | PathLike):
+        loaded = _named(fspath(model), options, weights, data_shape)
+    elif isinstance(model, Model):
+        loaded = _from_record(model, "the model", options)
+    elif callable(model):
+        network = private_copy(model) if isinstance(model, nn.Module) else Borrowed(model)
+        loaded = LoadedModel(network, source=_source_hash(network, set()))
     else:
-        raise InputError(
-            f"-m {spec}: no such file; give a model file, file.py:callable, package.module:callable, "
-            f"torchvision:NAME, timm:NAME, or one of {', '.join(ARCHITECTURES)} with --weights"
-        )
-    if weights and load_weights(loaded.network, weights, str(options.weights), published.classes if published else 0):
+        raise InputError(f"`model` must be an nn.Module, a function of a batch or a file, not a {type(model).__name__}")
+    if weights and load_weights(loaded.network, weights, str(path), loaded.head_classes):
         loaded = replace(loaded, class_names=())  # They belong to the head that was replaced.
-    imported = (sys.modules.keys() - modules_before) | {source, _module_name(Path(source))}
-    loaded = replace(loaded, source=_source_hash(loaded.network, imported))
 
     network = loaded.network
-    mean = parse_numbers(options.mean, "--mean") if options.mean else loaded.mean
-    std = parse_numbers(options.std, "--std") if options.std else loaded.std
+    mean = numbers(options["mean"], "mean").tolist() if "mean" in options else loaded.mean
+    std = numbers(options["std"], "std").tolist() if "std" in options else loaded.std
     if std and min(std) <= 0:
-        raise InputError("--std must be above 0")
+        raise InputError("`std` must be above 0")
     if mean or std:
         network = Normalised(network, mean or [0], std or [1])
     for parameter in network.parameters():
         parameter.requires_grad_(False)
-    own = not (options.mean or options.std)
-    return replace(loaded, network=network.cpu().eval(), mean=loaded.mean if own else None)
+    return replace(loaded, network=network.eval(), mean=None if options.keys() & {"mean", "std"} else loaded.mean)
+
+
+def _named(spec: str, options: ModelOptions, weights: Weights, data_shape: Callable[[bool], Shape]) -> LoadedModel:
+    (source, colon, name), (library, _, published) = spec.rpartition(":"), spec.partition(":")
+    modules_before = set(sys.modules)
+    if spec in ARCHITECTURES:
+        loaded = _built_in(spec, weights, data_shape)
+    elif spec == "-" or Path(spec).exists():
+        loaded = _from_file(spec, options)
+    elif colon and library in LIBRARIES:
+        loaded = LIBRARIES[library](published, weights is None)
+    elif colon:
+        loaded = LoadedModel(_from_code(source, name))
+    else:
+        raise InputError(
+            f"`model={spec}`: no such file; give a model file, file.py:callable, package.module:callable, "
+            f"{', '.join(f'{each}:NAME' for each in LIBRARIES)}, or one of {', '.join(ARCHITECTURES)} with `weights`"
+        )
+    imported = (sys.modules.keys() - modules_before) | {source, _module_name(Path(source))}
+    return replace(loaded, source=_source_hash(loaded.network, imported))
 
 
 def _classes(weights: dict[str, Tensor], head: str) -> int | None:
@@ -106,35 +92,34 @@ def _classes(weights: dict[str, Tensor], head: str) -> int | None:
 
 def _built_in(name: str, weights: Weights, data_shape: Callable[[bool], Shape]) -> LoadedModel:
     if weights is None:
-        raise InputError(f"-m {name} is an architecture; give --weights, or a model file from 'advdim train'")
+        raise InputError(f"`model={name}` is an architecture; give `weights`, or a model file from 'advdim train'")
     architecture = ARCHITECTURES[name]
     shape = data_shape(architecture.smallest_side > 0)
     return LoadedModel(build(name, shape, _classes(weights, architecture.head) or 10), input_shape=shape)
 
 
-def _from_file(options: ModelOptions) -> LoadedModel:
-    path = options.model
+def _from_file(path: str, options: ModelOptions) -> LoadedModel:
     if path.endswith(".py"):
-        raise InputError(f"-m {path}: say which function builds the network, as {path}:NAME")
+        raise InputError(f"`model={path}`: say which function builds the network, as {path}:NAME")
     if not Path(path).is_file() or h5py.is_hdf5(path):
-        if options.weights or options.mean or options.std:
-            raise InputError(f"{path} holds its own weights and normalisation; drop --weights, --mean and --std")
-        return from_record(read(path, Model), path)
-    held = read_checkpoint(path, options.trust_pickle)
+        return _from_record(read(path, Model), path, options)
+    held = read_checkpoint(path, options.get("trust_pickle", False))
     if isinstance(held, torch.export.ExportedProgram):
         inputs = {node.name: node for node in held.graph.nodes}
         batch_size = inputs[str(held.graph_signature.user_inputs[0])].meta["val"].shape[0]
         if not isinstance(batch_size, int):
             most = held.range_constraints[batch_size.node.expr].upper
             batch_size = min(int(most), _EXPORTED_BATCH) if most.is_Integer else None
-        network = Function(held.module())
+        network = Exported(held)
         return LoadedModel(InBatchesOf(network, batch_size) if batch_size else network)
     if not isinstance(held, nn.Module):
-        raise InputError(f"{path} holds weights but no network; give -m file.py:callable --weights {path}")
+        raise InputError(f"{path} holds weights but no network; give `model=file.py:callable` and `weights={path}`")
     return LoadedModel(held)
 
 
-def from_record(record: Model, source: str) -> LoadedModel:
+def _from_record(record: Model, source: str, options: ModelOptions) -> LoadedModel:
+    if options.keys() & {"weights", "mean", "std"}:
+        raise InputError(f"{source} holds its own weights and normalisation; drop `weights`, `mean` and `std`")
     if record.architecture not in ARCHITECTURES:
         raise InputError(f"{source} has the unknown architecture {record.architecture!r}; upgrade advdim")
     with blame(f"{source} is damaged"):
@@ -145,7 +130,15 @@ def from_record(record: Model, source: str) -> LoadedModel:
     mean, std, names = (tuple(values.tolist()) for values in (record.mean, record.std, record.class_name))
     preprocessing = Preprocessing(record.resize or None, (record.crop, record.crop) if record.crop else None)
     return LoadedModel(
-        network, mean, std, record.input_shape, names, preprocessing, record.trained_on, record.regimen.get("noise")
+        network,
+        mean,
+        std,
+        record.input_shape,
+        names,
+        preprocessing,
+        record.trained_on,
+        record.regimen.get("noise"),
+        digest([]),
     )
 
 

@@ -1,8 +1,9 @@
 """From what a forward returns to the class that it decides on, and to logits that a search can follow."""
 
+import copy
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -69,14 +70,24 @@ class Logits(nn.Module):
     """Logits [B, K] with K ≥ 2, from the output of the given name and form.
 
     `squashed` takes the input of a final softmax, sigmoid or tanh, whose outputs saturate and lose their gradient.
-    `probabilities` is for outputs that were squashed out of sight. A lone score decides by `threshold`.
+    `probabilities` is for outputs that were squashed out of sight. A lone score decides by `threshold`. An `opaque`
+    forward refuses a gradient, one that `overwrites` changes what its backward pass needs, and an `uncut` one has the
+    cuts in its graph undone.
     """
 
-    def __init__(self, network: nn.Module, name: str = "", form: str = "logits", threshold: float = 0.0) -> None:
+    def __init__(
+        self, network: nn.Module, name: str = "", form: str = "logits", threshold: float = 0.0, *, opaque: bool = False,
+        overwrites: bool = False, uncut: bool = False,
+    ) -> None:  # fmt: skip
         super().__init__()
         self.network, self.name, self.form, self.threshold = network, name, form, threshold
-        self.opaque = self.uncut = self.overwrites = False
-        """Whether the forward refuses a gradient, has its cuts undone, or changes what its backward pass needs."""
+        self.opaque, self.overwrites, self.uncut = opaque, overwrites, uncut
+
+    def variant(self, **settings: Any) -> Self:
+        """Around the same network."""
+        twin = copy.copy(self)
+        vars(twin).update(settings)
+        return twin
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self._logits_and_scores(inputs)[0]

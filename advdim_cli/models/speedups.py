@@ -155,7 +155,7 @@ def accelerate(
         except Exception as error:  # Any forward may refuse to be copied, traced or rearranged.
             log.debug("speed-ups (%s) failed: %s", names, describe(error))
             return None
-        first, second = (each.double().flatten() for each in (gradient, new_gradient))
+        first, second = (each.cpu().double().flatten() for each in (gradient, new_gradient))
         first, second = first.nan_to_num(0), second.nan_to_num(0)
         parallel = first @ second >= _LEAST_GRADIENT_AGREEMENT * first.norm() * second.norm()
         error_size = float((new_logits.gather(1, contenders) - top).nan_to_num(0).abs().max())

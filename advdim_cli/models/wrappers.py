@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from advdim_cli.models.scores import named_tensors
-from advdim_cli.recipes.grids import format_shape
+from advdim_cli.numerics.broadcasting import aligned_shape
+from advdim_cli.numerics.grids import format_shape
 
 
 class Normalised(nn.Module):
@@ -27,11 +28,9 @@ class Normalised(nn.Module):
 
 
 def _along_channels(values: Tensor, inputs: Tensor) -> Tensor:
-    if len(values) in (1, inputs.shape[1]):
-        return values.reshape(-1, *[1] * (inputs.ndim - 2))
-    if len(values) == inputs.shape[-1]:
-        return values
-    raise ValueError(f"--mean or --std has {len(values)} values for inputs of {format_shape(inputs.shape[1:])}")
+    if shape := aligned_shape((len(values),), tuple(inputs.shape[1:]), "`mean`", channels_first=True):
+        return values.reshape(shape)
+    raise ValueError(f"`mean` or `std` has {len(values)} values for inputs of {format_shape(inputs.shape[1:])}")
 
 
 class Function(nn.Module):
@@ -46,6 +45,27 @@ class Function(nn.Module):
 
     def forward(self, inputs: Tensor) -> Any:
         return self.function(inputs)
+
+
+class Exported(Function):
+    """A program from torch.export. Its graph names a device, which `to` would leave as it is."""
+
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        super().__init__(program.module())
+
+    def _apply(self, move: Callable[[Tensor], Tensor], recurse: bool = True) -> "Exported":
+        super()._apply(move, recurse)
+        graph: Any = self.function
+        device = move(torch.zeros(1)).device
+        for name, value in vars(graph).items():
+            if isinstance(value, Tensor):
+                vars(graph)[name] = value.to(device)
+        for node in graph.graph.nodes:
+            node.args, node.kwargs = torch.fx.node.map_aggregate(
+                (node.args, node.kwargs), lambda each: device if isinstance(each, torch.device) else each
+            )
+        graph.recompile()
+        return self
 
 
 class InBatchesOf(nn.Module):

@@ -4,15 +4,16 @@ import hashlib
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from advdim_cli import __version__
-from advdim_cli.store.schema import Record, Rows
+from advdim_cli.store.schema import Record
 from advdim_cli.store.writing import jsonable
 
+R = TypeVar("R", bound=Record)
 _PROBE_TOLERANCE = 1e-4
 
 
@@ -25,8 +26,6 @@ def digest(*parts: Any) -> str:
         elif isinstance(part, np.ndarray):
             state.update(f"{part.dtype}{part.shape}".encode())
             state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
-        elif isinstance(part, Rows):
-            state.update("".join(map(digest, part)).encode())
         else:
             state.update(part if isinstance(part, bytes) else json.dumps(jsonable(part)).encode())
         state.update(b"\0")
@@ -35,7 +34,9 @@ def digest(*parts: Any) -> str:
 
 def content(record: Record, with_rows: bool = False) -> str:
     """A hash of what a record holds, whatever its file is called and whenever it was made."""
-    values = {key: getattr(record, key) for key, slot in record.slots().items() if with_rows or slot.place != "rows"}
+    values = {key: getattr(record, key) for key, slot in record.slots().items() if slot.place != "rows"}
+    for key in record.arrays().keys() - values.keys() if with_rows else ():
+        values[key] = [digest(row) for row in getattr(record, key)]
     return digest({key: value for key, value in values.items() if key not in Record.slots()})
 
 
@@ -64,6 +65,9 @@ class Stamp:
 
     def matches(self, fingerprint: str, provenance: dict[str, Any]) -> bool:
         return fingerprint == self.fingerprint and same_probe(self.probe, provenance.get("probe", ()))
+
+    def on(self, record: R) -> R:
+        return replace(record, fingerprint=self.fingerprint, provenance=jsonable(self.provenance()))
 
     def provenance(self) -> dict[str, Any]:
         libraries = {name: sys.modules[name].__version__ for name in ("numpy", "h5py", "torch") if name in sys.modules}

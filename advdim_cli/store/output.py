@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -48,11 +47,11 @@ class Output:
         self._stdout = sys.stdout
         if path == "-":
             if sys.stdout.isatty():
-                raise InputError("the output is binary and this is a terminal; give -o FILE or pipe it on")
+                raise InputError("the output is binary and this is a terminal; give `output=FILE` or pipe it on")
             return
         target = Path(path)
         if target.is_dir():
-            raise InputError(f"-o {path} is a directory; name a file")
+            raise InputError(f"`output={path}` is a directory; name a file")
         if target.exists() and not target.is_file():
             return
         self.file = target.resolve()
@@ -75,12 +74,11 @@ class Output:
             # A figure carries its fingerprint as plain text in its metadata.
             current = stamp.fingerprint.encode() in self.file.read_bytes()
         if current:
-            log.info("%s is up to date (cached); --no-cache runs it again", self.path)
+            log.info("%s is up to date (cached); `no_cache` runs it again", self.path)
         return current
 
-    def save(self, record: Record, stamp: Stamp, scratch: Path | None = None) -> None:
-        stamped = replace(record, fingerprint=stamp.fingerprint, provenance=stamp.provenance())
-        self.fill(lambda stream: write(stamped, stream), scratch)
+    def save(self, record: Record, scratch: Path | None = None) -> None:
+        self.fill(lambda stream: write(record, stream), scratch)
 
     def fill(self, writer: Callable[[IO[bytes]], None], scratch: Path | None = None) -> None:
         """Give `writer` a seekable stream, and deliver what it wrote."""
@@ -100,15 +98,15 @@ class Output:
 
 
 def _refuse_to_replace(target: Path, kind: str, inputs: Iterable[str | None]) -> None:
-    mend = "choose another name, or give --force"
+    mend = "choose another name, or give `force`"
     for source in filter(None, inputs):
         path = Path("/dev/stdin" if source == "-" else source)
         if os.path.exists(path) and target.samefile(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
-            raise InputError(f"-o {target} is one of this command's inputs; {mend}")
+            raise InputError(f"`output={target}` is one of this command's inputs; {mend}")
         if os.path.isdir(path) and target.resolve().is_relative_to(path.resolve()) and not h5py.is_hdf5(target):  # noqa: PTH112
-            raise InputError(f"-o {target} is a file inside the input {source}; {mend}")
+            raise InputError(f"`output={target}` is a file inside the input {source}; {mend}")
     if h5py.is_hdf5(target) and (found := peek(target, "kind")) != kind:
         what = (
             f"an advdim file of the kind {found}" if found else "an HDF5 file that advdim did not write or cannot read"
         )
-        raise InputError(f"-o {target} is {what}; {mend}")
+        raise InputError(f"`output={target}` is {what}; {mend}")

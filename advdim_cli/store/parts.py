@@ -1,11 +1,14 @@
-"""An attack's results so far: consecutive runs of samples, one .npz file each."""
+"""A sweep's results so far, as consecutive runs of samples."""
 
+import os
+import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from advdim_cli.errors import RunError
 from advdim_cli.store.output import atomic
 from advdim_cli.store.schema import Rows
 
@@ -13,8 +16,43 @@ Part = dict[str, np.ndarray]
 
 
 class Parts:
+    """Held in memory."""
+
+    def __init__(self) -> None:
+        self.done = 0
+        self._parts: list[Part] = []
+
+    def add(self, part: Part) -> None:
+        self._parts.append(part)
+        self.done += len(part["status"])
+
+    def require_room(self, needed: int) -> None:
+        """Refuse at once to gather this many bytes of examples, if they cannot fit."""
+        if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+            raise RunError(
+                f"`save_examples` needs {needed / 1e9:.2f} GB, and the machine has {memory / 1e9:.2f} GB of memory; "
+                "the command keeps them on the disk"
+            )
+
+    def names(self) -> list[str]:
+        return list(self._parts[0])
+
+    def blocks(self, name: str) -> Iterator[np.ndarray]:
+        return (part[name] for part in self._parts)
+
+    def whole(self, name: str) -> np.ndarray:
+        return np.concatenate(list(self.blocks(name)))
+
+    def rows(self, name: str) -> Rows:
+        return Rows((self.done, *next(self.blocks(name)).shape[1:]), lambda: self.blocks(name))
+
+
+class SavedParts(Parts):
+    """One .npz file each, starting with those that the folder already holds."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.done = folder, 0
+        super().__init__()
+        self.folder = folder
         self._files: list[Path] = []
         while count := _sound_length(self._next_file()):
             self._files.append(self._next_file())
@@ -38,11 +76,11 @@ class Parts:
             with np.load(file) as part:
                 yield part[name]
 
-    def whole(self, name: str) -> np.ndarray:
-        return np.concatenate(list(self.blocks(name)))
-
-    def rows(self, name: str) -> Rows:
-        return Rows((self.done, *next(self.blocks(name)).shape[1:]), lambda: self.blocks(name))
+    def require_room(self, needed: int) -> None:
+        if needed > (free := shutil.disk_usage(self.folder).free):
+            raise RunError(
+                f"`save_examples` needs {needed / 1e9:.2f} GB of disk while it runs, and {free / 1e9:.2f} GB is free"
+            )
 
 
 def _sound_length(file: Path) -> int:

@@ -5,7 +5,8 @@ import math
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from os import PathLike, fspath
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -13,8 +14,10 @@ import h5py
 import numpy as np
 
 from advdim_cli.errors import InputError, blame
+from advdim_cli.numerics.arrays import File
 from advdim_cli.store.hdf5 import open_checked, text_checksum
-from advdim_cli.store.records import KINDS
+from advdim_cli.store.migrations import migrated
+from advdim_cli.store.records import KINDS, RECORDS
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record, Rows, Slot, require
 
 R = TypeVar("R", bound=Record)
@@ -59,10 +62,29 @@ def read(path: str, *expected: type[R]) -> R:
         checksum = text_checksum(file)
         require(file.attrs.get("text_checksum", checksum) == checksum, "its recipe or findings were changed")
         values = {key: _read_slot(file, key, slot, name) for key, slot in record_type.slots().items()}
-        record = record_type(**{key: value for key, value in values.items() if value is not None})
+        record = record_type(**migrated({key: value for key, value in values.items() if value is not None}))
         _check_axes(record)
         record.check()
     return record
+
+
+def record_of(source: Record | File, *expected: type[R]) -> R:
+    """A result that is in memory or in a file."""
+    if isinstance(source, str | PathLike):
+        return read(fspath(source), *expected)
+    if not isinstance(source, expected):
+        wanted = " or ".join(each.kind for each in expected)
+        raise InputError(
+            f"this needs a result of the kind {wanted}, not {getattr(source, 'kind', type(source).__name__)}"
+        )
+    return source
+
+
+def named_records(sources: Iterable[Record | File], *expected: type[R]) -> Iterator[tuple[str, R]]:
+    """Each with what a message calls it."""
+    for place, source in enumerate(sources, 1):
+        name = display_name(fspath(source)) if isinstance(source, str | PathLike) else f"result {place}"
+        yield name, record_of(source, *expected)
 
 
 def peek(path: Path, attribute: str) -> str | None:
@@ -86,7 +108,9 @@ def _record_type(file: h5py.File, name: str) -> type[Record]:
         raise InputError(f"{name} has format version {version}, and this advdim reads {FORMAT_VERSION}; upgrade advdim")
     if kind not in KINDS:
         raise InputError(f"{name} is of the unknown kind {kind!r}; upgrade advdim")
-    return KINDS[kind]
+    fitting = [each for each in RECORDS if each.kind == kind and each.required_datasets() <= file.keys()]
+    require(len(fitting) == 1, f"it does not hold the datasets of one {kind}")
+    return fitting[0]
 
 
 def _read_slot(file: h5py.File, key: str, slot: Slot, name: str) -> Any:

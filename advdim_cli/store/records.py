@@ -1,12 +1,14 @@
 """The kinds of advdim file."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from advdim_cli.numerics.grids import positions
 from advdim_cli.store.schema import Record, Rows, attribute, dataset, group, json_attribute, require, rows
 
 NO_ATTACK = "none"
@@ -50,7 +52,7 @@ def _reals(values: Any) -> tuple[float, ...]:
     return tuple(float(value) for value in np.atleast_1d(values))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Model(Record):
     """A trained network. Nothing in it is pickled."""
 
@@ -84,7 +86,7 @@ class Model(Record):
     weights: dict[str, np.ndarray] = group("one dataset for each entry of the network's state dict")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class WithRecipe(Record):
     dim: np.ndarray = dataset("dim", np.int64, "subspace dimensions d, ascending")
     family: str = attribute(str, "the family of subspaces")
@@ -95,16 +97,16 @@ class WithRecipe(Record):
     basis: np.ndarray | None = dataset("coordinate direction", np.float32, "the columns of matrix and pca", None)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Subspaces(WithRecipe):
     """A recipe that gives every sample its subspace of each dimension."""
 
     kind: ClassVar[str] = "subspaces"
 
-    order: Rows | None = rows(
+    order: Rows | np.ndarray | None = rows(
         "sample dim? rank", np.int64, "--materialize: V_d is spanned by the first d flat coordinates of a row"
     )
-    matrix: Rows | None = rows(
+    matrix: Rows | np.ndarray | None = rows(
         "sample dim? coordinate column", np.float32, "--materialize, dense families: V_d is the first d columns' span"
     )
 
@@ -112,7 +114,7 @@ class Subspaces(WithRecipe):
         return bool(self.recipe.get("independent"))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Record):
     norm: float = attribute(float, "p of the budget's norm")
     method: str = attribute(str, "the attack or certificate; several are joined by +")
@@ -127,7 +129,7 @@ class Result(Record):
         require(all(isinstance(text, str) for text in self.findings.values()), "its findings are not text")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Sweep(Result, WithRecipe):
     """A result for each sample and dimension."""
 
@@ -157,40 +159,24 @@ class Sweep(Result, WithRecipe):
         return {name: table for name in names if (table := getattr(self, name)) is not None}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Attack(Sweep):
-    """What an attack found for each sample and dimension: /eps and /fooled at fixed budgets, /distance otherwise."""
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AttackResult(Sweep, ABC):
+    """What an attack found for each sample and dimension: either `Distances` or `FixedBudgets`."""
 
     kind: ClassVar[str] = "attack"
 
     reject: int = attribute(int, "--reject: the output that is no win for the attacker; -1 for none", -1)
+    unclipped: int = attribute(int, "1 if examples may lie outside the box, as the paper's do in a dense subspace", 0)
     missed_share: float = attribute(
         float,
         "of the results in /audit, the share that are misses: an estimate for all; NaN if none was audited",
         math.nan,
     )
     target: np.ndarray | None = dataset("sample", np.int64, "--target: the class that counts as success", None)
-    distance: np.ndarray | None = dataset(
-        "sample dim", np.float32, "norm of the smallest perturbation found; 0 if already fooled, inf if none", None
-    )
-    eps: np.ndarray | None = dataset("eps", np.float64, "budgets, ascending", None)
-    fooled: np.ndarray | None = dataset("sample dim eps", np.uint8, "1 if fooled within the budget", None)
-    expected_error: np.ndarray | None = dataset(
-        "sample dim eps",
-        np.float32,
-        "pgd on a random model: the share of draws that are fooled; success is its mean",
-        None,
-    )
     audit: np.ndarray | None = dataset(
         "sample dim", np.uint8, "min-norm and pgd: missed if many more restarts lowered the distance by 5%, or "
         "reached another budget", None, flags=tuple(each.name.lower() for each in Audit),
     )  # fmt: skip
-    reached_boundary: np.ndarray | None = dataset(
-        "sample dim eps", np.uint8, "the paper's methods: 1 if a step reached the budget's boundary", None
-    )
-    outside_box: np.ndarray | None = dataset(
-        "sample dim eps", np.float32, "the paper's methods: the share of coordinates left outside the box", None
-    )
     rung: np.ndarray | None = dataset("rung", np.int64, "the largest d and its halves, ascending", None)
     gradient_factor: np.ndarray | None = dataset(
         "sample rung", np.float32, "by the gradient at the largest d's nearest example and by the box, the share of "
@@ -199,24 +185,20 @@ class Attack(Sweep):
     elasticity: np.ndarray | None = dataset(
         "sample", np.float32, "what that gradient would gain over the same distance, over what the model did", None
     )
-    examples: Rows | None = rows(
+    examples: Rows | np.ndarray | None = rows(
         "sample dim eps? *shape", np.float32, "--save-examples: what the model saw; the clean input if not fooled"
     )
-    perturbations: Rows | None = rows(
+    perturbations: Rows | np.ndarray | None = rows(
         "sample dim eps? *shape", np.float32, "--save-examples, dense families: the perturbation before clipping"
     )
-    clean: Rows | None = rows("sample *shape", np.float32, "--save-examples: the clean input")
+    clean: Rows | np.ndarray | None = rows("sample *shape", np.float32, "--save-examples: the clean input")
 
     def check(self) -> None:
         super().check()
-        require((self.distance is None) != (self.fooled is None), "it needs one of /distance and /fooled")
-        require((self.eps is None) == (self.fooled is None), "it has only one of /eps and /fooled")
-        require(self.distance is None or (self.distance >= 0).all(), "a distance is negative or NaN")
-        require(self.fooled is None or self.fooled.max() <= 1, "/fooled holds more than 0 and 1")
         parts = {each is None for each in (self.rung, self.gradient_factor, self.elasticity)}
         require(len(parts) == 1, "it has only some of /rung, /gradient_factor and /elasticity")
 
-    def rated(self) -> "Attack":
+    def rated(self) -> Self:
         """Only the samples that a rate is about: a targeted one leaves out those that have their target already."""
         if self.target is None:
             return self
@@ -225,17 +207,77 @@ class Attack(Sweep):
         return replace(self.without_rows(), **tables)
 
     @property
-    def successes(self) -> np.ndarray:
-        """At fixed budgets, what success is the mean of."""
-        assert self.fooled is not None
-        return self.fooled if self.expected_error is None else self.expected_error
-
-    @property
     def clean_success(self) -> float:
         return float(np.mean(~needed_search(self.status)))
 
+    @property
+    @abstractmethod
+    def sizes(self) -> np.ndarray:
+        """[N, D, E], with E = 1 for distances: at least the norm of each cell's example, and ∞ where it has none."""
 
-@dataclass(frozen=True, kw_only=True)
+    @abstractmethod
+    def fooled_at(self, budgets: np.ndarray) -> np.ndarray:
+        """[N, D, budgets]."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Distances(AttackResult):
+    """The smallest perturbation that was found for each sample and dimension."""
+
+    eps: ClassVar[None] = None
+
+    distance: np.ndarray = dataset(
+        "sample dim", np.float32, "norm of the smallest perturbation found; 0 if already fooled, inf if none"
+    )
+
+    def check(self) -> None:
+        super().check()
+        require((self.distance >= 0).all(), "a distance is negative or NaN")
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.distance[..., None]
+
+    def fooled_at(self, budgets: np.ndarray) -> np.ndarray:
+        return self.sizes <= budgets
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FixedBudgets(AttackResult):
+    """Whether each sample was fooled, for each dimension and budget."""
+
+    eps: np.ndarray = dataset("eps", np.float64, "budgets, ascending")
+    fooled: np.ndarray = dataset("sample dim eps", np.uint8, "1 if fooled within the budget")
+    expected_error: np.ndarray | None = dataset(
+        "sample dim eps", np.float32, "pgd on a random model: the share of draws that are fooled; success is its mean",
+        None,
+    )  # fmt: skip
+    reached_boundary: np.ndarray | None = dataset(
+        "sample dim eps", np.uint8, "the paper's methods: 1 if a step reached the budget's boundary", None
+    )
+    outside_box: np.ndarray | None = dataset(
+        "sample dim eps", np.float32, "the paper's methods: the share of coordinates left outside the box", None
+    )
+
+    def __post_init__(self) -> None:
+        require(self.fooled.max(initial=0) <= 1, "/fooled holds more than 0 and 1")
+        # As bytes, an array that is indexed by it would give its rows 0 and 1.
+        object.__setattr__(self, "fooled", self.fooled.astype(bool, copy=False))
+
+    @property
+    def successes(self) -> np.ndarray:
+        """What success is the mean of."""
+        return self.fooled if self.expected_error is None else self.expected_error
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.where(self.fooled, self.eps, np.inf)
+
+    def fooled_at(self, budgets: np.ndarray) -> np.ndarray:
+        return self.fooled[..., positions(budgets, self.eps, "budget", f"the {self.method} attack")]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Certificate(Sweep):
     """For each sample and dimension, a radius within which no perturbation changes the correct class."""
 
@@ -258,7 +300,7 @@ class Certificate(Sweep):
         require(bool(self.smoothed) == (self.smoothed_prediction is not None), "it is only partly marked as smoothed")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Curves(Result):
     """success(d, eps): the share of all samples that end up misclassified, or in their target class."""
 
@@ -308,7 +350,7 @@ class Curves(Result):
         require((self.rung is None) == (self.gradient_factor is None), "it has only one of /rung and /gradient_factor")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Stepsizes(Record):
     """PGD step sizes over a grid, for attack --stepsizes."""
 
@@ -325,6 +367,6 @@ class Stepsizes(Record):
         require((np.isfinite(self.stepsize) & (self.stepsize >= 0)).all(), "a step size is negative or not finite")
 
 
-KINDS: dict[str, type[Record]] = {
-    record.kind: record for record in (Model, Subspaces, Attack, Certificate, Curves, Stepsizes)
-}
+RECORDS: tuple[type[Record], ...] = (Model, Subspaces, Distances, FixedBudgets, Certificate, Curves, Stepsizes)
+"""Those that share a kind differ in the datasets that they require."""
+KINDS = tuple(dict.fromkeys(record.kind for record in RECORDS))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, field, fields, replace
+from os import PathLike, fspath
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -23,6 +24,9 @@ class Rows:
     def __iter__(self) -> Iterator[np.ndarray]:
         for block in self.blocks():
             yield from block
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.concatenate(list(self.blocks()), dtype=dtype)
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,9 @@ def group(doc: str) -> Any:
     return field(metadata={"slot": Slot("group", doc)})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Record:
-    kind: ClassVar[str]
+    kind: ClassVar[str] = "result"
 
     provenance: dict[str, Any] = json_attribute(dict, "command, options, input hashes, versions and device")
     fingerprint: str = attribute(str, "hash of the inputs' content, the options and the version", "")
@@ -67,6 +71,10 @@ class Record:
     @classmethod
     def slots(cls) -> dict[str, Slot]:
         return {each.name: each.metadata["slot"] for each in fields(cls)}
+
+    @classmethod
+    def required_datasets(cls) -> set[str]:
+        return {each.name for each in fields(cls) if each.default is MISSING and each.metadata["slot"].axes}
 
     def axes(self, name: str) -> tuple[str, ...]:
         """The names of a dataset's axes. One declared with '?' is there only if `has_axis` says so."""
@@ -81,9 +89,24 @@ class Record:
         return getattr(self, axis) is not None
 
     def arrays(self) -> dict[str, Any]:
-        """The datasets that are present, as arrays or Rows."""
+        """The datasets that are present, as arrays or Rows of the types that a file holds."""
         names = [name for name, slot in self.slots().items() if slot.axes]
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        present = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {name: array.view(np.uint8) if _is_boolean(array) else array for name, array in present.items()}
+
+    def in_memory(self) -> Self:
+        """A copy whose large datasets are arrays."""
+        whole: dict[str, Any] = {name: np.asarray(rows) for name, rows in vars(self).items() if isinstance(rows, Rows)}
+        return replace(self, **whole)
+
+    def save(self, path: str | PathLike[str], force: bool = False) -> None:
+        """Write the file that the command writes. An HDF5 file of another kind is replaced only with `force`."""
+        from advdim_cli.store.output import Output
+
+        Output(fspath(path), self.kind, [], force, cache=False).save(self)
+
+    def __repr__(self) -> str:
+        return f"<advdim {self.kind}: {', '.join(f'{key}{list(each.shape)}' for key, each in self.arrays().items())}>"
 
     def without_rows(self) -> Self:
         """A copy that does not keep its file open."""
@@ -92,6 +115,11 @@ class Record:
 
     def check(self) -> None:
         """Raise ValueError if the values break a rule that shapes and types cannot express."""
+
+
+def _is_boolean(array: Any) -> bool:
+    """Files hold no booleans, as xarray cannot read HDF5's."""
+    return isinstance(array, np.ndarray) and array.dtype == bool
 
 
 def require(condition: Any, problem: str) -> None:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from advdim_cli.data.inputs import Inputs
-from advdim_cli.errors import InputError, blame
-from advdim_cli.recipes.grids import format_shape
-from advdim_cli.recipes.streams import Stream
+from advdim_cli.errors import InputError
+from advdim_cli.numerics.arrays import ArrayOrFile, as_array, name_of
+from advdim_cli.numerics.broadcasting import broadcast
+from advdim_cli.numerics.streams import Stream
 
 _SIDE = 3
 _RANGE_SAMPLES = 1024
@@ -30,7 +31,7 @@ class Backdoor:
     ) -> "Backdoor":  # fmt: skip
         others, count = training[labels[training] != target], max(1, round(share * len(training)))
         if count >= len(others):
-            raise InputError(f"--poison {share:g} would leave no clean sample outside the target class")
+            raise InputError(f"`poison={share:g}` would leave no clean sample outside the target class")
         poisoned = np.zeros(len(labels), bool)
         poisoned[others[stream.permutation(len(others))[:count]]] = True
         return cls(torch.from_numpy(trigger).to(device), target, torch.from_numpy(poisoned).to(device))
@@ -58,12 +59,12 @@ def chequered_corner(inputs: Inputs) -> np.ndarray:
     return np.where(inside, np.where(sum(from_end) % 2, low, high), np.nan).astype(np.float32)
 
 
-def read_trigger(path: str, inputs: Inputs) -> np.ndarray:
-    with blame(f"cannot read --trigger {path} as a .npy array that fits inputs of {format_shape(inputs.shape)}"):
-        trigger = np.broadcast_to(np.load(path, allow_pickle=False), inputs.shape).astype(np.float32)
+def read_trigger(source: ArrayOrFile, inputs: Inputs) -> np.ndarray:
+    name = name_of(source, "trigger")
+    trigger = broadcast(as_array(source, "trigger", finite=False), inputs.shape, name).astype(np.float32)
     flat = trigger.reshape(-1)
     if np.isnan(flat).all() or not np.isnan(flat).any():
-        raise InputError(f"--trigger {path} must hold the values to write, and NaN where the input is left alone")
+        raise InputError(f"{name} must hold the values to write, and NaN where the input is left alone")
     if ((flat < inputs.box.low) | (flat > inputs.box.high) | np.isinf(flat)).any():
-        raise InputError(f"--trigger {path} holds values outside the bounds; give them in the units of --bounds")
+        raise InputError(f"{name} holds values outside the bounds; give them in the units of `bounds`")
     return trigger

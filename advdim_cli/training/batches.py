@@ -8,7 +8,7 @@ from torch import Tensor
 
 from advdim_cli.data.inputs import Inputs
 from advdim_cli.models.devices import free_bytes
-from advdim_cli.recipes.streams import Stream
+from advdim_cli.numerics.streams import Stream
 
 _HOST_BYTES = 2**31
 _STATISTICS_VALUES = 2**26
@@ -45,10 +45,12 @@ class Samples:
 def augment(pictures: Tensor, stream: Stream) -> Tensor:
     """Shift each picture by up to an eighth of its side, and mirror half of them."""
     count, _, height, width = pictures.shape
-    draws = torch.from_numpy(stream.uniform(3 * count).reshape(3, count, 1)).to(pictures.device, non_blocking=True)
+    draws = (
+        torch.from_numpy(stream.uniform(3 * count).reshape(3, count, 1)).float().to(pictures.device, non_blocking=True)
+    )
 
     def shifted(length: int, draw: Tensor) -> Tensor:
-        offset = (draw * (2 * (length // 8) + 1)).long() - length // 8
+        offset = (draw * (2 * (length // 8) + 1)).long().clamp(max=2 * (length // 8)) - length // 8
         return (torch.arange(length, device=pictures.device) + offset).clamp(0, length - 1)
 
     rows, columns = shifted(height, draws[0]), shifted(width, draws[1])

@@ -16,19 +16,20 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from advdim_cli.errors import RunError
-from advdim_cli.models.devices import has_fast_bfloat16
-from advdim_cli.recipes.streams import Purpose, Stream
+from advdim_cli.models.devices import has_fast_bfloat16, is_out_of_memory
+from advdim_cli.numerics.streams import Purpose, Stream
+from advdim_cli.reporting import log
 from advdim_cli.training.backdoor import Backdoor
 from advdim_cli.training.batches import Samples, augment
 from advdim_cli.training.perturbing import Adversary, Noise
-from advdim_cli.training.recipes import Recipe
+from advdim_cli.training.recipes import TrainingRecipe
 
 _CPU_VALUES_AT_ONCE, _GPU_VALUES_AT_ONCE = 2**22, 2**26
 _MOST_ATTACKED = 1000
 
 
 @dataclass(frozen=True)
-class Regimen:
+class BatchTransforms:
     """What is done to each batch before the network learns from it."""
 
     adversary: Adversary | None = None
@@ -40,10 +41,11 @@ class Trainer:
     """`training` and `validation` index `samples`. This process is worker `rank` of `workers`."""
 
     def __init__(
-        self, network: nn.Module, recipe: Recipe, samples: Samples, training: np.ndarray, validation: np.ndarray,
-        regimen: Regimen, seed: int, rank: int, workers: int,
+        self, network: nn.Module, recipe: TrainingRecipe, samples: Samples, training: np.ndarray,
+        validation: np.ndarray, transforms: BatchTransforms, seed: int, rank: int, workers: int,
+        at_once: int | None = None,
     ) -> None:  # fmt: skip
-        self.regimen = regimen
+        self.transforms = transforms
         self.network, self.recipe, self.samples, self.seed = network.to(samples.device), recipe, samples, seed
         self.training, self.validation, self.rank, self.workers = training, validation, rank, workers
         if len(samples.inputs.shape) == 3:
@@ -56,8 +58,8 @@ class Trainer:
         """Training loss, validation accuracy, learning rate and robust accuracy (or NaN) for each epoch."""
         self.kept: dict[str, Tensor] = {}
         self.kept_epoch = 0
-        at_once = _CPU_VALUES_AT_ONCE if samples.device.type == "cpu" else _GPU_VALUES_AT_ONCE
-        self._at_once = max(16, at_once // math.prod(samples.inputs.shape))
+        values = _CPU_VALUES_AT_ONCE if samples.device.type == "cpu" else _GPU_VALUES_AT_ONCE
+        self._at_once = at_once or max(16, values // math.prod(samples.inputs.shape))
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state_dict() for name in ("network", "optimiser", "schedule")}
@@ -76,32 +78,48 @@ class Trainer:
         # Even batches, shared out without padding: no sample counts twice, and none is left alone with batch norm.
         for step, batch in enumerate(np.array_split(order, self.steps_an_epoch)):
             done = epoch * self.steps_an_epoch + step + 1
-            total += self._step(batch, stream, done / (self.recipe.epochs * self.steps_an_epoch))
+            total += self._step_within_memory(batch, stream, done / (self.recipe.epochs * self.steps_an_epoch))
             if not isinstance(self.schedule, ReduceLROnPlateau):
                 self.schedule.step()
             report(done)
         loss, accuracy = self._sum(total) / len(order), self.accuracy(self.samples, self.validation)
         if not math.isfinite(loss):
-            raise RunError(f"training diverged in epoch {epoch + 1}; try --recipe fast")
+            raise RunError(f"training diverged in epoch {epoch + 1}; try `recipe=fast`")
         self.history.append((loss, accuracy, float(self.optimiser.param_groups[0]["lr"]), self._robust_accuracy()))
-        scores = [row[3 if self.regimen.adversary else 1] for row in self.history]
+        scores = [row[3 if self.transforms.adversary else 1] for row in self.history]
         if isinstance(self.schedule, ReduceLROnPlateau):
             self.schedule.step(scores[-1])
         # Robust accuracy can collapse in a late epoch, so under attack every recipe keeps its best.
-        if not (epoch and (self.recipe.keeps_best or self.regimen.adversary)) or scores[-1] > scores[self.kept_epoch]:
+        if (
+            not (epoch and (self.recipe.keeps_best or self.transforms.adversary))
+            or scores[-1] > scores[self.kept_epoch]
+        ):
             self.kept, self.kept_epoch = copy.deepcopy(self.network.state_dict()), epoch
 
     def _prepared(self, piece: np.ndarray, stream: Stream, progress: float) -> tuple[Tensor, Tensor]:
-        (values, labels), regimen = self.samples[piece], self.regimen
+        (values, labels), transforms = self.samples[piece], self.transforms
         values = augment(values, stream) if self.recipe.augment else values
-        if regimen.backdoor:
-            values, labels = regimen.backdoor.poison(values, labels, piece)
-        if regimen.noise:
-            values = regimen.noise.added_to(values, piece, stream)
-        if regimen.adversary:
-            values = regimen.adversary.examples(self.network.eval(), values, labels, piece, stream, progress)
+        if transforms.backdoor:
+            values, labels = transforms.backdoor.poison(values, labels, piece)
+        if transforms.noise:
+            values = transforms.noise.added_to(values, piece, stream)
+        if transforms.adversary:
+            values = transforms.adversary.examples(self.network.eval(), values, labels, piece, stream, progress)
         self.network.train()
         return values, labels
+
+    def _step_within_memory(self, batch: np.ndarray, stream: Stream, progress: float) -> Tensor:
+        while True:
+            try:
+                return self._step(batch, stream, progress)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                # Another worker may already be waiting for this one's gradients.
+                if self.workers > 1 or min(self._at_once, len(batch)) < 4:
+                    raise RunError("out of memory; give a smaller `batch_size`, or use a device with more") from error
+            self._at_once = min(self._at_once, len(batch)) // 2
+            log.info("out of memory; going on with %d samples at a time", self._at_once)
 
     def _step(self, batch: np.ndarray, stream: Stream, progress: float) -> Tensor:
         """Gradients are accumulated over pieces that fit in memory. Returns this worker's summed loss."""
@@ -129,7 +147,7 @@ class Trainer:
 
     def trigger_success(self, samples: Samples, indices: np.ndarray) -> float:
         """Over the samples that do not belong to the target class."""
-        if not (backdoor := self.regimen.backdoor):
+        if not (backdoor := self.transforms.backdoor):
             return math.nan
 
         def count(values: Tensor, labels: Tensor, part: np.ndarray) -> Tensor:
@@ -139,7 +157,7 @@ class Trainer:
 
     def _robust_accuracy(self) -> float:
         """Every epoch meets the same subspaces and starts, so that their scores can be compared."""
-        if not (adversary := self.regimen.adversary):
+        if not (adversary := self.transforms.adversary):
             return math.nan
         stream = Stream(self.seed, Purpose.TRAINING, 4, self.rank)
         return self._share(

@@ -13,7 +13,7 @@ _FEWEST_FAST_STEPS = 300
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingRecipe:
     name: str
     epochs: int
     batch_size: int
@@ -40,21 +40,23 @@ class Recipe:
 
 
 _RECIPES = {
-    ("paper", "madry-cnn"): Recipe("paper", 100, 1024, 1e-3),
-    ("paper", "resnet9"): Recipe("paper", 160, 512, 0.1, augment=True),
-    ("paper", "resnet50"): Recipe("paper", 100, 4096, 1.0, augment=True),
-    ("fast", "madry-cnn"): Recipe("fast", 3, 128, 2e-3),
-    ("fast", "resnet9"): Recipe("fast", 8, 128, 4e-3, augment=True),
-    ("fast", "resnet50"): Recipe("fast", 16, 128, 2e-3, augment=True),
-    ("fast", "mlp"): Recipe("fast", 10, 128, 3e-3),
-    ("fast", "linear"): Recipe("fast", 10, 128, 1e-2),
+    ("paper", "madry-cnn"): TrainingRecipe("paper", 100, 1024, 1e-3),
+    ("paper", "resnet9"): TrainingRecipe("paper", 160, 512, 0.1, augment=True),
+    ("paper", "resnet50"): TrainingRecipe("paper", 100, 4096, 1.0, augment=True),
+    ("fast", "madry-cnn"): TrainingRecipe("fast", 3, 128, 2e-3),
+    ("fast", "resnet9"): TrainingRecipe("fast", 8, 128, 4e-3, augment=True),
+    ("fast", "resnet50"): TrainingRecipe("fast", 16, 128, 2e-3, augment=True),
+    ("fast", "mlp"): TrainingRecipe("fast", 10, 128, 3e-3),
+    ("fast", "linear"): TrainingRecipe("fast", 10, 128, 1e-2),
 }
 
 
-def choose_recipe(name: str, architecture: str, samples: int, epochs: int | None, hardened: bool = False) -> Recipe:
+def choose_recipe(
+    name: str, architecture: str, samples: int, epochs: int | None, hardened: bool = False
+) -> TrainingRecipe:
     """`hardened` says that the samples are perturbed, which takes twice as long to learn."""
     if (name, architecture) not in _RECIPES:
-        raise InputError(f"the paper did not train {architecture}; use --recipe fast")
+        raise InputError(f"the paper did not train {architecture}; use `recipe=fast`")
     recipe = _RECIPES[name, architecture]
     if name == "fast" and not epochs:
         epochs = max(recipe.epochs, min(100, math.ceil(_FEWEST_FAST_STEPS * recipe.batch_size / samples))) * (

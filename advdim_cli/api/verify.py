@@ -1,0 +1,26 @@
+from typing import Unpack
+
+from advdim_cli.data.options import Data, Labels
+from advdim_cli.errors import InputError
+from advdim_cli.evaluators.verification import Verdict, verify_examples
+from advdim_cli.jobs.job import as_a_guest, checked
+from advdim_cli.models.options import ModelSource, PairingOptions
+from advdim_cli.models.pairing import pair
+from advdim_cli.numerics.arrays import File
+from advdim_cli.store.reading import record_of
+from advdim_cli.store.records import AttackResult
+
+
+def verify(
+    result: AttackResult | File,
+    model: ModelSource,
+    data: Data,
+    labels: Labels = None,
+    **options: Unpack[PairingOptions],
+) -> Verdict:
+    """Check an attack's stored examples against the plain model. The verdict is true if they all pass."""
+    options, attack = checked(options, PairingOptions), record_of(result, AttackResult)
+    if attack.examples is None:
+        raise InputError("this attack holds no examples; run it again with `save_examples`")
+    with as_a_guest(options.get("quiet", False)):
+        return verify_examples(attack, pair(model, data, labels, options))

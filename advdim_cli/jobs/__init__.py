@@ -1,0 +1,1 @@
+"""Work that can be cached, resumed and shared between processes."""

@@ -1,0 +1,1 @@
+"""Grids, norms as measures, broadcasting, random streams and step sizes, in NumPy."""

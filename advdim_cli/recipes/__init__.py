@@ -1,1 +1,0 @@
-"""Subspace recipes, grids, random streams and step sizes."""

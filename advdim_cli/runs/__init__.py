@@ -1,1 +1,0 @@
-"""Jobs over a data set: batches, shards, workers, resuming, caching and checks."""

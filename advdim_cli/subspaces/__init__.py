@@ -1,0 +1,1 @@
+"""Families of subspaces, and the recipes that draw them for each sample."""
