@@ -5,6 +5,7 @@ A message names an option by its keyword, as `bounds` or `layout=keep`. The comm
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class AdvdimError(Exception):
@@ -36,3 +37,10 @@ def blame(cause: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{cause} ({describe(error)})") from error
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if not find_spec(name)]:
+        raise InputError(
+            f"this model needs {' and '.join(missing)}; install advdim with its extra, as pip install '.[{extra}]'"
+        )

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from advdim_cli.commands import parsing
+from advdim_cli.data.arrays import from_arrays
 from advdim_cli.data.box import make_box
 from advdim_cli.data.layouts import Layout
 from advdim_cli.errors import InputError
@@ -69,7 +70,10 @@ GRAMMARS = {
     "norm": lambda text: not 0 != parsing.norm(text, "norm") < 1,
     "index": lambda text: ascends_within(grids.indices_within(parsing.span(text, "index"), 800, "index"), 0, 799),
     "shard": lambda text: ascends_within(checked_shard({"shard": parsing.shard(text, "shard")}, 2**31), 0, math.inf),
-    "bounds": lambda text: make_box(parsing.bounds(text, "bounds"), (2,), Layout("keep", (2,))).width > 0,
+    "bounds": lambda text: (
+        make_box(parsing.bounds(text, "bounds"), from_arrays("", np.zeros((1, 2)), None), Layout("keep", (2,))).width
+        > 0
+    ),
 }
 
 

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from advdim_cli.data.catalogue import open_dataset
-from advdim_cli.data.dataset import Preprocessing
+from advdim_cli.data.dataset import Preprocessing, Request
 from advdim_cli.data.images import read_image
 from advdim_cli.subspaces.mask import read_mask
 from helpers import LinearCase
@@ -292,4 +292,4 @@ def test_a_download_waits_for_another_workers(cli, monkeypatch):
         return SimpleNamespace(data=np.zeros((3, 28, 28), np.uint8), targets=[0, 1, 2], classes="abc")
 
     monkeypatch.setattr(torchvision.datasets, "FashionMNIST", download)
-    assert len(open_dataset("fashion-mnist", None, {"data_root": "new/root"}, "test", Preprocessing())) == 3
+    assert len(open_dataset("fashion-mnist", None, {"data_root": "new/root"}, Request())) == 3

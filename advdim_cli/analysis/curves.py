@@ -9,7 +9,7 @@ import numpy as np
 from advdim_cli.analysis import law
 from advdim_cli.analysis.exponent import exact_quantiles, fit_exponent, interpolated_quantiles
 from advdim_cli.errors import InputError
-from advdim_cli.numerics.grids import positions
+from advdim_cli.numerics.grids import WITHIN_ROUNDING, positions
 from advdim_cli.store.records import (
     NO_ATTACK,
     AttackResult,
@@ -44,7 +44,9 @@ def success_table(attack: AttackResult, budgets: np.ndarray | None) -> tuple[np.
     if isinstance(attack, Distances):
         budgets = covering_grid(attack.distance) if budgets is None else budgets
         ranked = np.sort(attack.distance.T.astype(float), axis=1)
-        return budgets, np.array([row.searchsorted(budgets, side="right") for row in ranked]) / len(attack.sample)
+        return budgets, np.array([row.searchsorted(budgets * WITHIN_ROUNDING, side="right") for row in ranked]) / len(
+            attack.sample
+        )
     assert isinstance(attack, FixedBudgets)
     chosen = (
         slice(None)
@@ -87,6 +89,8 @@ def _bare(sweep: Sweep, budgets: np.ndarray, success: np.ndarray) -> Curves:
         norm=sweep.norm, method=sweep.method, family=sweep.family, ambient_dim=sweep.ambient_dim, bounds=sweep.bounds,
         box_width=sweep.box_width, clean_error=sweep.clean_error, findings=sweep.findings, samples=len(sweep.sample),
         dim=sweep.dim, eps=budgets, success=success, low=low, high=high,
+        model_name=sweep.model_name, data_name=sweep.data_name, predicted_labels=sweep.predicted_labels,
+        limits=sweep.limits, reachable=None if (names := sweep.reachable_names()) is None else np.array(names),
         unequal_dims=int(sweep.sample_dim is not None),
     )  # fmt: skip
 

@@ -71,7 +71,12 @@ def _all_findings(attack: AttackResult) -> dict[str, str]:
             f"{unsettled} of {searched} searches were still improving after their last round, so their distances "
             "may be too large; raise --steps or use --effort thorough"
         )
-    if isinstance(attack, Distances) and attack.dim[-1] == attack.ambient_dim and attack.sample_dim is None:
+    if (
+        isinstance(attack, Distances)
+        and attack.dim[-1] == attack.ambient_dim
+        and attack.sample_dim is None
+        and not attack.limits.keys() & {"fixed", "relative"}
+    ):
         survivors = int(np.isinf(attack.distance[:, -1]).sum())
         if survivors:
             findings["unlimited-budget"] = unlimited_budget_finding(survivors, correct)

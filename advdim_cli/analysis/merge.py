@@ -56,7 +56,9 @@ def _require_same_experiment(first: Named, second: Named) -> None:
         ours, theirs = (
             {**each.provenance.get("options", {}), **each.provenance.get("inputs", {})} for each in (one, other)
         )
-        differing = [key for key in ours if ours[key] != theirs.get(key) and key not in ("shard", "samples", "files")]
+        differing = [
+            key for key in ours if ours[key] != theirs.get(key) and key not in ("shard", "samples", "files", "names")
+        ]
         differing = differing or ["version of advdim"]
     if differing:
         raise InputError(

@@ -24,7 +24,7 @@ _TIDY: dict[str, tuple[str, ...]] = {
     Model.kind: ("epoch", "training_loss", "validation_history", "learning_rate", "robust_history"),
     Subspaces.kind: ("dim",),
     AttackResult.kind: ("sample", "label", "target", "prediction", "dim", "eps", "distance", "fooled", "status",
-             "reached_boundary", "outside_box"),
+             "reached_boundary", "outside_box", "file_name"),
     Certificate.kind: ("sample", "label", "prediction", "dim", "radius", "smoothed_prediction", "status"),
     Curves.kind: ("dim", "eps", "success", "low", "high", "certified_max"),
     Stepsizes.kind: ("dim", "eps", "stepsize"),

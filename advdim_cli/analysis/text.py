@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from typing import Any, TextIO
 
 import numpy as np
@@ -11,7 +12,7 @@ from advdim_cli.analysis import tables
 from advdim_cli.analysis.curves import wilson_interval
 from advdim_cli.analysis.findings import audit_counts
 from advdim_cli.reporting import log, printable
-from advdim_cli.store.records import NO_ATTACK, AttackResult, Curves, Distances, Model, Result, Sweep
+from advdim_cli.store.records import NO_ATTACK, AttackResult, Curves, Distances, Model, Result, Sweep, WithRecipe
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record
 from advdim_cli.store.writing import jsonable
 
@@ -40,9 +41,15 @@ def write_table(record: Record, stream: TextIO) -> None:
     findings = facts.pop("findings", {})
     if isinstance(record, Sweep):
         facts["samples"] = len(record.sample)
-    facts |= {key: array for key, array in record.arrays().items() if key in ("class_name", "mean", "std")}
+    facts |= {
+        key: array for key, array in record.arrays().items() if key in ("class_name", "feature_name", "mean", "std")
+    }
+    facts["reachable"] = (
+        record.reachable_names() if isinstance(record, WithRecipe) else getattr(record, "reachable", None)
+    )
     facts["datasets"] = "  ".join(f"{key}{list(array.shape)}" for key, array in record.arrays().items())
-    lines = [(key, _cell(value)) for key, value in facts.items() if key not in _HASHES]
+    lines = [(key, _cell(value)) for key, value in facts.items() if key not in _HASHES and value is not None]
+    lines = [(key, text) for key, text in lines if text]
     lines += [("warning", printable(text)) for text in findings.values()]
     width = max(len(key) for key, _ in lines)
     columns, thinned = tables.shortened(record)
@@ -71,13 +78,22 @@ def write_csv(record: Record, stream: TextIO) -> None:
     write_columns(tables.tidy(record), stream)
 
 
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if re.match(r"\s*(?:[=@]|[-+](?![\d.]*$))", cell) else cell
+
+
+def _csv_cells(column: np.ndarray) -> list[str]:
+    cells = column.astype(str).tolist()
+    return list(map(_as_text, cells)) if column.dtype.kind in "OU" else cells
+
+
 def write_columns(columns: tables.Columns, stream: TextIO) -> None:
-    """Numbers and fixed words only, so no cell can be taken for a spreadsheet formula."""
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(_as_text, columns))
     for start in range(0, len(next(iter(columns.values()))), _CSV_BLOCK):
         writer.writerows(
-            zip(*(column[start : start + _CSV_BLOCK].astype(str).tolist() for column in columns.values()), strict=True)
+            zip(*(_csv_cells(column[start : start + _CSV_BLOCK]) for column in columns.values()), strict=True)
         )
 
 
@@ -127,7 +143,8 @@ def report_findings(record: Record) -> None:
 
 
 def report_sweep(sweep: Sweep) -> None:
-    line, cells = f"{len(sweep.sample)} samples, clean accuracy {1 - sweep.clean_error:.2%}", sweep.status.size
+    labels = "labelled by the model" if sweep.predicted_labels else f"clean accuracy {1 - sweep.clean_error:.2%}"
+    line, cells = f"{len(sweep.sample)} samples, {labels}", sweep.status.size
     if isinstance(sweep, AttackResult):
         line += f"; {sweep.passes / cells:.1f} passes and {sweep.queries / cells:.1f} queries for each (sample, d)"
     elif getattr(sweep, "smoothed", 0):

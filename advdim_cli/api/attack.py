@@ -9,10 +9,10 @@ from advdim_cli.data.targets import Target, class_index, read_targets
 from advdim_cli.errors import InputError
 from advdim_cli.evaluators.attacker import Attacker
 from advdim_cli.jobs.job import Job, checked, directly
-from advdim_cli.jobs.selection import SubspacesSource, SweepOptions, fitted_recipe, given_recipe, seed_of
+from advdim_cli.jobs.selection import SubspacesSource, SweepOptions, fitted_recipe, given_recipe, seed_of, selected_pair
 from advdim_cli.jobs.sweep import sweep_job
 from advdim_cli.models.options import ModelSource
-from advdim_cli.models.pairing import ModelWithData, pair
+from advdim_cli.models.pairing import ModelWithData
 from advdim_cli.numerics.arrays import File
 from advdim_cli.numerics.grids import Dims, Numbers, budget_grid, whole
 from advdim_cli.numerics.measures import measure
@@ -47,15 +47,20 @@ def attack_job(
     if one_of(precision, ("auto", "float32", "bfloat16"), "precision") == "auto" and effort == "thorough":
         precision = "float32"
 
-    given, paired, seed = given_recipe(subspaces, dims), pair(model, data, labels, options), seed_of(options)
+    given, paired, seed = given_recipe(subspaces, dims), selected_pair(model, data, labels, options), seed_of(options)
     recipe = fitted_recipe(given, dims, seed, paired.inputs, p)
     chosen.check(p, recipe.dims, recipe.family.dense)
+    if not chosen.clips and paired.inputs.box.steps is not None:
+        raise InputError(f"{name} follows the paper, which has no `levels` and no integer or one-hot columns; use pgd")
     targets, rejected = goals(paired, target, reject, seed)
     stamp = Stamp(
         "attack",
         {"method": name, "norm": p, "effort": effort, "steps": settings["steps"], "queries": queries}
         | {"precision": precision, "reject": rejected},
-        {"grid": digest(budgets, table and content(table)), "target": digest(targets)},
+        {
+            "grid": digest(budgets, table and content(table)),
+            "target": digest(target if isinstance(target, str) and target == "random" else targets),
+        },
     )
     attacker = partial(Attacker, attack=chosen, targets=targets, reject=rejected, save_examples=save_examples)
     return sweep_job(paired, recipe, options, stamp, attacker, {"save_examples": save_examples}, precision, compile)
@@ -65,7 +70,7 @@ def goals(
     paired: ModelWithData, target: Target | None, reject: int | str | None, seed: int
 ) -> tuple[np.ndarray | None, int | None]:
     """The class that each sample of the data set must reach, and the output that is no win."""
-    labels, names = paired.inputs.labels, paired.loaded.class_names
+    labels, names = paired.inputs.labels, paired.class_names
     targets = None if target is None else read_targets(target, labels, names, paired.classes, seed)
     if reject is None:
         return targets, None

@@ -3,10 +3,9 @@ from typing import Unpack
 from advdim_cli.data.options import Data, Labels
 from advdim_cli.evaluators.certifier import Certifier
 from advdim_cli.jobs.job import Job, checked, directly
-from advdim_cli.jobs.selection import SubspacesSource, SweepOptions, fitted_recipe, given_recipe, seed_of
+from advdim_cli.jobs.selection import SubspacesSource, SweepOptions, fitted_recipe, given_recipe, seed_of, selected_pair
 from advdim_cli.jobs.sweep import sweep_job
 from advdim_cli.models.options import ModelSource
-from advdim_cli.models.pairing import pair
 from advdim_cli.numerics.grids import Dims, Numbers, budget_grid
 from advdim_cli.numerics.measures import measure
 from advdim_cli.registry import CERTIFIERS, configured, raised_effort
@@ -28,7 +27,7 @@ def certify_job(
     budgets = None if eps is None else budget_grid(eps)
     settings = {"eps": budgets, "effort": raised_effort(effort), "sigma": sigma, "draws": draws, "alpha": alpha}
     certifier: Certifier = configured(CERTIFIERS.load(method, "method"), f"`method={method}`", settings)
-    given, paired = given_recipe(subspaces, dims), pair(model, data, labels, options)
+    given, paired = given_recipe(subspaces, dims), selected_pair(model, data, labels, options)
     recipe = fitted_recipe(given, dims, seed_of(options), paired.inputs, p)
     certifier = certifier.fitted_to(paired, p, recipe)
     deciding = {name: value for name, value in vars(certifier).items() if name != "eps"}

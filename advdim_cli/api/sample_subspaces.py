@@ -6,13 +6,13 @@ from typing import Any, cast
 import numpy as np
 
 from advdim_cli.data.catalogue import open_dataset
-from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.data.dataset import Dataset, Preprocessing, Request
 from advdim_cli.data.inputs import Inputs
 from advdim_cli.data.layouts import accepted_layout, natural_layout
 from advdim_cli.data.options import Data, ReadingOptions, chosen_preprocessing
 from advdim_cli.errors import InputError
 from advdim_cli.jobs.job import Job, directly
-from advdim_cli.numerics.arrays import is_file_name, to_numpy
+from advdim_cli.numerics.arrays import is_file_name
 from advdim_cli.numerics.grids import Dims, checked_shape, format_shape, whole
 from advdim_cli.numerics.streams import Purpose, Stream
 from advdim_cli.store.fingerprint import Stamp, digest
@@ -26,7 +26,7 @@ _MOST_PCA_SAMPLES = 10_000
 
 
 def sample_subspaces_job(
-    *, dims: Dims | None = None, family: str = "basis", shape: int | Iterable[int] | None = None,
+    *, dims: Dims | None = None, family: str | None = None, shape: int | Iterable[int] | None = None,
     like: Record | Data | None = None, data: Data | None = None, independent: bool = False, materialize: int = 0,
     seed: int = 0, **options: Any,
 ) -> Job[Subspaces]:  # fmt: skip
@@ -38,34 +38,36 @@ def sample_subspaces_job(
     reading = cast(ReadingOptions, {key: options.pop(key) for key in options.keys() & ReadingOptions.__annotations__})
     if shape is not None and like is not None:
         raise InputError("give only one of `shape` and `like`")
-    sides = checked_shape(shape) if shape is not None else None if like is None else _shape_like(like, reading)
+    sides, names = (None if shape is None else checked_shape(shape), ()) if like is None else _like(like, reading)
     if data is not None:
         options["data"] = _training_samples(data, sides, reading, seed)
         sides = options["data"].shape[1:]
     if sides is None:
         raise InputError("give the input's shape, as `shape=1x28x28` or `like=model.h5`, or for pca `data`")
-    recipe = SubspaceRecipe.plan(family, sides, dims, seed, independent, **options)
+    family = family or ("mask" if "features" in options else "basis")
+    recipe = SubspaceRecipe.plan(family, sides, dims, seed, independent, names, **options)
     record = recipe.record(whole(materialize, "materialize", least=0))
     stamp = Stamp(
-        "sample-subspaces", {**record.recipe, "materialize": materialize}, {"recipe": digest(recipe.fields())}
+        "sample-subspaces", {**record.recipe, "materialize": materialize}, {"recipe": digest(recipe.fields(), names)}
     )
     return Job(lambda: stamp, lambda _: record)
 
 
 def _opened(data: Data, options: ReadingOptions, split: str) -> Dataset:
-    labels = None if is_file_name(data) else np.zeros(len(to_numpy(data)), int)
-    return open_dataset(data, labels, options, split, chosen_preprocessing(options, Preprocessing()))
+    return open_dataset(
+        data, None, options, Request(split, chosen_preprocessing(options, Preprocessing()), labelled=False)
+    )
 
 
-def _shape_like(like: Any, options: ReadingOptions) -> tuple[int, ...]:
+def _like(like: Any, options: ReadingOptions) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The shape of one input, and the names of any columns."""
     ours = isinstance(like, Record) or (is_file_name(like) and (not Path(like).is_file() or peek(Path(like), "kind")))
     if not ours:
-        return natural_layout(_opened(like, options, "test"), options.get("layout")).shape
-    record: Record = record_of(like, Model, WithRecipe)
-    if isinstance(record, WithRecipe):
-        return SubspaceRecipe.from_record(record).family.shape
-    assert isinstance(record, Model)
-    return checked_shape(record.input_shape)
+        dataset = _opened(like, options, "test")
+        return natural_layout(dataset, options.get("layout")).shape, dataset.feature_names
+    record: Any = record_of(like, Model, WithRecipe)
+    shape = record.input_shape if isinstance(record, Model) else SubspaceRecipe.from_record(record).family.shape
+    return checked_shape(shape), () if record.feature_name is None else tuple(record.feature_name.tolist())
 
 
 def _training_samples(data: Data, shape: tuple[int, ...] | None, options: ReadingOptions, seed: int) -> np.ndarray:

@@ -7,10 +7,10 @@ import torch
 
 from advdim_cli.data.catalogue import locate_folder, open_dataset
 from advdim_cli.data.classes import class_indices
-from advdim_cli.data.dataset import Preprocessing
+from advdim_cli.data.dataset import Preprocessing, Request
 from advdim_cli.data.inputs import Inputs
 from advdim_cli.data.layouts import natural_layout
-from advdim_cli.data.options import Data, DataOptions, Labels, chosen_preprocessing
+from advdim_cli.data.options import Data, DataOptions, Labels, chosen_preprocessing, is_predicted
 from advdim_cli.errors import InputError
 from advdim_cli.jobs.epochs import run_epochs
 from advdim_cli.jobs.job import Execution, Job, checked, directly
@@ -45,6 +45,8 @@ def train_job(
     """Train one of the built-in networks. The result can be saved, or given to `attack` as its model."""
     options, seed = checked(options, TrainOptions), whole(seed, "seed", 0, MAX_SEED)
     check_transform_options(options)
+    if is_predicted(labels):
+        raise InputError("training needs real labels")
     device, folder = choose_device(options.get("device", "auto")), locate_folder(data, options)
     pictures = ARCHITECTURES[one_of(arch, ARCHITECTURES, "arch")].smallest_side > 0
     preprocessing = chosen_preprocessing(options, _IMAGENET if folder and arch == "resnet50" else Preprocessing())
@@ -67,9 +69,10 @@ def train_job(
     network = build(arch, inputs.shape, len(names))
 
     def stamp() -> Stamp:
-        deciding = {"arch": arch, "seed": seed, "bounds": digest(vars(inputs.box)), **facts, **vars(schedule)}
+        deciding = {"arch": arch, "seed": seed, "bounds": digest(inputs.box.arrays()), **facts, **vars(schedule)}
         splits = {"train": inputs, "test": test}
         hashes = {name: digest(names, each.content(np.arange(len(each)))) for name, each in splits.items() if each}
+        hashes["columns"] = digest(inputs.feature_names, inputs.dataset.label_column)
         deciding |= {"resize": preprocessing.resize, "crop": preprocessing.crop}
         return Stamp("train", deciding, hashes, device=device_name(device))
 
@@ -97,6 +100,8 @@ def train_job(
             architecture=arch, input_shape=inputs.shape, resize=preprocessing.resize or 0,
             crop=preprocessing.crop[0] if preprocessing.crop else 0, trained_on=inputs.dataset.identity,
             validation_accuracy=accuracy[trainer.kept_epoch], test_accuracy=test_accuracy, class_name=np.array(names),
+            feature_name=np.array(inputs.feature_names) if inputs.feature_names else None,
+            label_column=inputs.dataset.label_column,
             regimen=facts, robust_accuracy=robust[trainer.kept_epoch], trigger_success=trigger_success,
             robust_history=robust if transforms.adversary else None,
             trigger=transforms.backdoor.trigger.flatten().cpu().numpy() if transforms.backdoor else None,
@@ -111,12 +116,12 @@ def _splits(
     data: Data, labels: Labels, options: DataOptions, preprocessing: Preprocessing, pictures: bool
 ) -> tuple[Inputs, Inputs | None]:
     """The training split, and the test split if there is one."""
-    training = open_dataset(data, labels, options, "train", preprocessing)
+    training = open_dataset(data, labels, options, Request("train", preprocessing))
     layout = natural_layout(training, options.get("layout"), pictures)
     inputs = Inputs.of(training, layout, options)
     if "test" not in training.splits:
         return inputs, None
-    test = open_dataset(data, labels, options, "test", preprocessing)
+    test = open_dataset(data, labels, options, Request("test", preprocessing))
     if test.shape != training.shape:
         raise InputError(f"the test samples of {test.name} do not have the shape of its training samples")
     if (folder := locate_folder(data, options)) or test.named_labels:

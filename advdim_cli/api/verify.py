@@ -22,5 +22,9 @@ def verify(
     options, attack = checked(options, PairingOptions), record_of(result, AttackResult)
     if attack.examples is None:
         raise InputError("this attack holds no examples; run it again with `save_examples`")
+    if attack.predicted_labels and labels is None:
+        labels = "predicted"
+    if "levels" in attack.limits:
+        options = {"levels": attack.limits["levels"], **options}
     with as_a_guest(options.get("quiet", False)):
         return verify_examples(attack, pair(model, data, labels, options))

@@ -146,7 +146,7 @@ class Candidates(Table):
         seen = self.point = threat.project(ray, self.radius)
         size = self.size = threat.size(self.point).clamp_min(TINY)
         if threat.relaxed and exact:
-            seen = threat.admissible(self.point, threat.usable(self.size.round()))
+            seen = threat.rounded(self.point, self.size)
             size = threat.size(seen)
         moves = threat.measurable(seen)
         typical = EUCLIDEAN.size(moves) * threat.clean.shape[1] ** -0.5

@@ -48,6 +48,14 @@ def line_search(
             doubt = close & (budget > inside) & (budget * (1 + 2 * gap) > outside) & (budget < outside)
             secant.x, close = torch.where(doubt, budget, secant.x), close & ~doubt
         box_exhausted = outside.isinf() & (size <= last_size * (1 + gap / 10))
+        if threat.discrete:
+            # Between two admissible sizes a longer radius changes nothing, which is no sign that the box is exhausted.
+            following = local.next_size(inside)
+            secant.x = torch.maximum(secant.x, following)
+            box_exhausted, close = (
+                outside.isinf() & (inside > local.diameter()),
+                close | (following > outside * (1 - gap)),
+            )
         going = going & ~close & ~box_exhausted
         if (query + 1) % objective.stride == 0:
             if not len(left := where(going)):

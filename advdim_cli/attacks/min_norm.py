@@ -48,6 +48,6 @@ class MinNorm(GradientSearch):
         self, objective: Objective, threat: ThreatModel, dims: np.ndarray, saved: tuple[str, ...] = ()
     ) -> DistanceOutcome:
         outcome = DistanceOutcome(objective, threat, dims, saved)
-        search(objective, threat, outcome, None, self.settings)
+        search(objective, threat, outcome, None, self.settings, self.queries)
         second_opinion(objective, threat, outcome, self.queries, audit=self.thorough)
         return outcome

@@ -15,7 +15,7 @@ from advdim_cli.numerics.streams import Purpose, Stream
 
 AUDITED_ONE_IN = 32
 LONGEST_DRAW = 1536
-"""`noise` gives this many values, or one for each coordinate and two more."""
+"""`noise` gives this many values, or four for each coordinate and three more."""
 _LEAST_GAP = 1e-3
 _SOFTNESS = 0.1
 """The temperature of the soft maximum over wrong classes. Both are in units of the typical clean lead."""
@@ -191,5 +191,5 @@ class Objective:
 
     @cached_property
     def _noise(self) -> Tensor:
-        values = Stream(self._seed, Purpose.START).normal(_NOISE_OFFSETS + max(self._ambient_dim + 2, LONGEST_DRAW))
+        values = Stream(self._seed, Purpose.START).normal(_NOISE_OFFSETS + max(4 * self._ambient_dim + 3, LONGEST_DRAW))
         return torch.from_numpy(values).float().to(self.label.device)

@@ -11,6 +11,7 @@ from torch import Tensor
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.geometry.vectors import where
+from advdim_cli.numerics.grids import WITHIN_ROUNDING
 from advdim_cli.numerics.measures import measure
 from advdim_cli.store.records import Status
 
@@ -89,7 +90,7 @@ class BudgetOutcome(Outcome):
     def __init__(
         self, objective: Objective, threat: ThreatModel, dims: np.ndarray, saved: tuple[str, ...], eps: np.ndarray
     ) -> None:
-        self.budgets = measure(threat.norm.p).usable(eps)
+        self.budgets = measure(threat.norm.p).usable(eps * WITHIN_ROUNDING if threat.discrete else eps)
         self.fooled = (~objective.open).byte()[:, None, None].repeat(1, len(dims), len(eps))
         super().__init__(objective, threat, dims, saved, self.fooled)
         self.tables["fooled"] = self.fooled

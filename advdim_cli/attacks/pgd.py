@@ -32,7 +32,7 @@ class PGD(GradientSearch):
         self, objective: Objective, threat: ThreatModel, dims: np.ndarray, saved: tuple[str, ...] = ()
     ) -> BudgetOutcome:
         outcome = BudgetOutcome(objective, threat, dims, saved, self.eps)
-        search(objective, threat, outcome, outcome.budgets, self.settings)
+        search(objective, threat, outcome, outcome.budgets, self.settings, self.queries)
         if self.stepsizes:
             table = look_up(self.stepsizes, threat.norm.p, dims, self.eps, not threat.aligned)
             _fixed_steps(objective, threat, outcome, table, self.settings.steps)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advdim_cli.attacks import evolution
 from advdim_cli.attacks.candidates import Candidates
 from advdim_cli.attacks.halving import SuccessiveHalving
 from advdim_cli.attacks.objective import Objective
@@ -26,7 +27,12 @@ _AUDIT_ROUNDS = 4
 
 
 def search(
-    objective: Objective, threat: ThreatModel, outcome: Outcome, budgets: np.ndarray | None, settings: Settings
+    objective: Objective,
+    threat: ThreatModel,
+    outcome: Outcome,
+    budgets: np.ndarray | None,
+    settings: Settings,
+    queries: int,
 ) -> None:
     """From the largest subspace to the smallest, each starting from the last one's candidates."""
     audit = outcome.tables["audit"] = torch.zeros_like(outcome.status)
@@ -36,6 +42,8 @@ def search(
     state, last = Search(objective, threat, samples, budgets, settings), len(outcome.dims) - 1
     for column in range(last, -1, -1):
         halving = state.solve(threat.narrow(int(outcome.dims[column])))
+        if evolution.suits(objective, threat):
+            evolution.evolve(objective, halving, state.samples, state.ranked_points(), queries)
         # After a small move from the last subspace, rounds that are left over carry on in the next.
         cut_short = state.unsettled(halving)[:, 0] & (state.temperature == 1)
         outcome.status[state.samples, column] = (cut_short * int(Status.UNSETTLED)).byte()
@@ -138,6 +146,11 @@ class Search:
         limit = before / AUDIT_MARGIN if self.budgets is None else goal
         missed = (halving.distance <= limit) & (halving.distance < before)
         return (audited * torch.where(missed, int(Audit.MISSED), int(Audit.CONFIRMED)))[:, 0].byte()
+
+    def ranked_points(self) -> Tensor:
+        """[S, width, d], the most promising first."""
+        everyone = torch.arange(len(self.samples), device=self.samples.device)
+        return self.pool.point[self._rows(everyone).gather(1, self._estimates().argsort(dim=1, stable=True))]
 
     def keep_only(self, places: Tensor) -> None:
         self.pool = self.pool.take(self._rows(places).reshape(-1))

@@ -117,7 +117,7 @@ class Patches:
                 passed = _widened(passed, frame, self.frames[source])
                 pending[source] = pending[source] + passed if source in pending else passed
         fall, rise, scale = (
-            self._crop(each.expand_as(threat.clean), 0)[:, None] for each in (*threat.walls, threat.scale[None])
+            self._crop(each.expand_as(threat.clean), 0)[:, None] for each in (*threat.walls, threat.scale)
         )
         weights = pending[0].flatten(2) * scale
         room = by_sign(weights, rise, fall)

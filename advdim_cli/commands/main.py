@@ -17,6 +17,7 @@ from advdim_cli.commands.aggregate import aggregate
 from advdim_cli.commands.attack import attack
 from advdim_cli.commands.certify import certify
 from advdim_cli.commands.completion import completion
+from advdim_cli.commands.export import export
 from advdim_cli.commands.inspect import inspect
 from advdim_cli.commands.plot import plot
 from advdim_cli.commands.predict import predict
@@ -52,6 +53,7 @@ class _Group(options.Command, click.Group):
         predict,
         inspect,
         verify,
+        export,
         stepsize,
         completion,
     ],

@@ -146,8 +146,10 @@ def effort(meaning: str) -> Decorator:
 def data(required: bool = True) -> Decorator:
     return together(
         click.option("-d", "--data", type=FILE, metavar="DATA", required=required,
-                     help="mnist-mini, mnist, fashion-mnist, cifar10, imagenet, an image folder, or an .npz or HDF5 "
-                     "file with arrays x and y."),
+                     help="mnist-mini, mnist, fashion-mnist, cifar10, imagenet, an image folder, a table (.csv, .tsv, "
+                     ".parquet, .xlsx), an .npz or HDF5 file with arrays x and y, or a .npy array."),
+        click.option("--label-column", metavar="NAME", help="A table's labels.  [default: label, class, target or y]"),
+        parsed("--drop-columns", parsing.words, "NAMES", "A table's columns that are no features, such as an id."),
         click.option("--data-root", type=FILE, metavar="DIR",
                      help="Where named data sets are kept.  [default: $ADVDIM_DATA or ~/.cache/advdim/data]"),
         click.option("--layout", type=click.Choice(["keep", "hwc-to-chw", "chw-to-hwc"]),
@@ -157,27 +159,29 @@ def data(required: bool = True) -> Decorator:
     )  # fmt: skip
 
 
-bounds = parsed(
-    "--bounds", parsing.bounds, "BOX",
-    "The range of the inputs: LOW,HIGH, none, or an .npz, .npy or .csv file of per-feature low, high and scale. "
-    "Given this, uint8 arrays are not divided by 255.  [default: 0,1]",
+bounds = together(
+    parsed("--bounds", parsing.bounds, "BOX",
+           "The range of the inputs: LOW,HIGH, none, or a table, .npz or .npy file with each feature's low, high, scale, "
+           "relative, kind and group. Given this, uint8 arrays are not divided by 255.  [default: 0,1; none for a table]"),
+    count("--levels", least=2, most=2**16, help="Allow only N evenly spaced values between the bounds: 256 for 8-bit images."),
 )  # fmt: skip
-
 batch_size = count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]")
 model_and_data = together(
     click.option("-m", "--model", type=FILE, metavar="MODEL", required=True,
-                 help="A file from 'advdim train', file.py:callable, package.module:callable, torchvision:NAME, "
-                 "timm:NAME, or an --arch name of 'advdim train'. The callable takes no arguments and returns the "
-                 "network."),
+                 help="A file from 'advdim train'; file.py:callable or package.module:callable, with any literal "
+                 "arguments in brackets; torchvision:NAME, timm:NAME or hf:NAME; an .onnx file; a pickled scikit-learn "
+                 "estimator; or an --arch name of 'advdim train'."),
     click.option("--weights", type=FILE, metavar="FILE", help="A checkpoint to load: safetensors, or from torch.save."),
     click.option("--weights-key", metavar="KEY", help="Which entry or prefix to load, where a checkpoint has several."),
-    parsed("--mean", parsing.number_list, "LIST", "Subtract this in the model: one value, or one for each channel."),
-    parsed("--std", parsing.number_list, "LIST", "Then divide by this."),
+    parsed("--mean", parsing.statistic, "LIST", "Subtract this in the model: a value, one a channel or feature, or a file."),
+    parsed("--std", parsing.statistic, "LIST", "Then divide by this."),
     click.option("--scores", metavar="KEY|INDEX",
                  help="Which of several outputs decides.  [default: logits, or the only one that classifies the data]"),
     click.option("--trust-pickle", is_flag=True,
-                 help="Load pickled modules, TorchScript and .pt2 files, which can run code."),
+                 help="Load pickled modules and estimators, TorchScript and .pt2 files, which can run code."),
     data(),
+    click.option("--labels", type=click.Choice(["predicted"]),
+                 help="Take the model's own decisions as the labels, so that success means a decision flipped."),
     click.option("--split", type=click.Choice(["test", "train"]), default="test", show_default=True,
                  help="Where the data has splits."),
     click.option("--classes", type=FILE, metavar="FILE",

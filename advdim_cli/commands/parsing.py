@@ -1,5 +1,6 @@
 """From the text of options to the values that the library takes. The library checks their ranges."""
 
+import csv
 import math
 import re
 from pathlib import Path
@@ -55,7 +56,11 @@ def budgets(text: str, keyword: str) -> "np.ndarray":
 
 
 def words(text: str, keyword: str) -> list[str]:
-    return [part.strip() for part in text.split(",")]
+    """A name that holds a comma goes in double quotes."""
+    return [
+        part.strip()
+        for part in next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True)) or [""]
+    ]
 
 
 def shape(text: str, keyword: str) -> tuple[int, ...]:
@@ -95,3 +100,7 @@ def bounds(text: str, keyword: str) -> str | tuple[float, float]:
     with blame(f"`{keyword}`: {text!r} is not LOW,HIGH, none, or a file of bounds"):
         low, high = map(float, text.split(","))
     return low, high
+
+
+def statistic(text: str, keyword: str) -> str | list[float]:
+    return text if Path(text).suffix[1:].isalpha() else number_list(text, keyword)

@@ -20,7 +20,7 @@ from advdim_cli.errors import RunError
 def verify(file: str, **given: Any) -> None:
     """Check an attack's stored examples against the plain model.
 
-    Each must lie in the box, differ from its clean input only within its subspace, have the recorded norm to a
+    Each must lie in the box, keep to any levels and to fixed, integer and one-hot columns, differ from its clean input only within its subspace, have the recorded norm to a
     relative 1e-4 beyond float32 rounding, and be misclassified, or in its target class. The checks share no code with
     the search. Success after rounding the examples to 8 bits is reported too. Any failure makes the exit status 1.
     """

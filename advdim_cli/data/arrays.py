@@ -2,17 +2,15 @@
 
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from advdim_cli.data.dataset import Dataset
-from advdim_cli.data.options import Data, Labels
+from advdim_cli.data.dataset import Dataset, Request
 from advdim_cli.errors import InputError, blame
-from advdim_cli.numerics.arrays import to_numpy
 from advdim_cli.numerics.grids import MAX_AMBIENT_DIM
 from advdim_cli.store.fingerprint import digest
 from advdim_cli.store.hdf5 import open_checked
@@ -25,14 +23,12 @@ _LABEL_NAMES = ("y", "labels", "targets", "label", "target")
 _SMALL_VALUE, _MOST_ROUNDING = 2, 0.005
 
 
-def open_arrays(path: str, split: str) -> Dataset:
+def open_arrays(path: str, request: Request) -> Dataset:
     """`x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`, or the like. HDF5 is read lazily."""
-    name, stream = display_name(path), open_input(path)
+    name, stream, split = display_name(path), open_input(path), request.split
     zipped = zipfile.is_zipfile(stream)
     if not zipped and not h5py.is_hdf5(stream.name) and Path(path).suffix.lower() not in (".npz", ".h5", ".hdf5", ""):
-        raise InputError(
-            f"{name} is no .npz or HDF5 file; `data` needs both x and y, as numpy.savez(FILE, x=x, y=y) saves them"
-        )
+        raise InputError(f"{name} is no table (.csv, .tsv, .parquet, .xlsx) and no file of arrays (.npz, .npy, HDF5)")
     with blame(f"cannot read {name} as an .npz or HDF5 file of arrays"):
         stream.seek(0)
         arrays = np.load(stream, allow_pickle=False) if zipped else open_checked(stream, name, _could_be_data)
@@ -45,17 +41,17 @@ def open_arrays(path: str, split: str) -> Dataset:
             [key for key in keys if key in (usual, f"{usual}_{split}")] or keys
             for keys, usual in ((inputs, "x"), (labels, "y"))
         )
-        if len(inputs) != 1 or len(labels) != 1:
+        if len(inputs) != 1 or (len(labels) != 1 and request.labelled):
             held = ", ".join(list(arrays)[:10]) or "nothing"
             raise InputError(f"{name} needs the arrays x and y (or x_{split} and y_{split}); it holds {held}")
-        return from_arrays(name, arrays[inputs[0]], np.asarray(arrays[labels[0]]), splits=splits)
+        return from_arrays(
+            name, arrays[inputs[0]], np.asarray(arrays[labels[0]]) if request.labelled else None, splits=splits
+        )
 
 
-def from_memory(inputs: Data, labels: Labels) -> Dataset:
-    if labels is None:
-        raise InputError("inputs in memory need their `labels`")
-    with blame("`data` and `labels` must be arrays or tensors with a row for each sample"):
-        return from_arrays("the data", to_numpy(inputs), to_numpy(labels))
+def open_npy(path: str, request: Request) -> Dataset:
+    with blame(f"cannot read {path} as a .npy array"):
+        return from_arrays(path, np.load(path, mmap_mode="r", allow_pickle=False), None)
 
 
 def _named(keys: Iterable[str], names: tuple[str, ...], split: str) -> list[str]:
@@ -67,7 +63,7 @@ def _could_be_data(key: str) -> bool:
     return any(_named([key], _INPUT_NAMES + _LABEL_NAMES, split) for split in ("", "train", "test"))
 
 
-def _refuse_lost_precision(name: str, blocks: Iterable[np.ndarray]) -> None:
+def _refuse_lost_precision(name: str, features: Sequence[str], blocks: Iterable[np.ndarray]) -> None:
     """Models take float32, which cannot hold a feature that varies little around a large value, such as a date."""
     ends = np.array([(block.min(axis=0), block.max(axis=0)) for block in blocks], dtype=float)
     low, high = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
@@ -76,12 +72,12 @@ def _refuse_lost_precision(name: str, blocks: Iterable[np.ndarray]) -> None:
     if lost.any():
         at = lost.argmax()
         raise InputError(
-            f"feature {at} of {name} varies by only {spread[at]:g} around {size[at]:g}, which float32 cannot resolve; "
-            "subtract that offset from it, in the data and in the model"
+            f"feature {repr(features[at]) if features else at} of {name} varies by only {spread[at]:g} around "
+            f"{size[at]:g}, which float32 cannot resolve; subtract that offset from it, in the data and in the model"
         )
 
 
-def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> Dataset:
+def from_arrays(name: str, inputs: Any, labels: np.ndarray | None, **details: Any) -> Dataset:
     if not inputs.shape or not inputs.size:
         raise InputError(f"{name} is empty: x has the shape {inputs.shape}")
     if inputs.dtype.kind not in "buif":
@@ -89,6 +85,10 @@ def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> D
     shape = inputs.shape[1:] or (1,)
     if math.prod(shape) > MAX_AMBIENT_DIM:
         raise InputError(f"{name}: a sample has more than the limit of {MAX_AMBIENT_DIM} values")
+    if labels is None:
+        labels, details = np.zeros(len(inputs)), details | {"labelled": False}
+    if labels.size == len(inputs) and labels.dtype.kind in "if" and set(np.unique(labels).tolist()) == {-1, 1}:
+        labels = labels.astype(int).astype(str)  # As for support vector machines.
     if labels.dtype.kind in "OSU":
         text = [each.decode() if isinstance(each, bytes) else str(each) for each in labels.reshape(-1).tolist()]
         names, labels = np.unique(text, return_inverse=True)
@@ -102,7 +102,11 @@ def from_arrays(name: str, inputs: Any, labels: np.ndarray, **details: Any) -> D
 
     height = max(1, _HASH_BLOCK_VALUES // math.prod(shape))
     if inputs.dtype.itemsize > 4 or (inputs.dtype.kind in "iu" and inputs.dtype.itemsize == 4):
-        _refuse_lost_precision(name, (inputs[start : start + height] for start in range(0, len(inputs), height)))
+        _refuse_lost_precision(
+            name,
+            details.get("feature_names", ()),
+            (inputs[start : start + height] for start in range(0, len(inputs), height)),
+        )
     hashes = [digest(inputs[start : start + height]) for start in range(0, len(inputs), height)]
     return Dataset(name, labels, shape, fetch, digest(hashes, labels), **details)
 

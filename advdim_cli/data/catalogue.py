@@ -4,18 +4,19 @@ import os
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import replace
+from importlib import import_module
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from advdim_cli.data.arrays import from_arrays, from_memory, open_arrays
-from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.data.arrays import from_arrays, open_arrays
+from advdim_cli.data.dataset import Dataset, Request
 from advdim_cli.data.folders import open_folder
-from advdim_cli.data.options import Data, Labels, ReadingOptions
+from advdim_cli.data.options import Data, Labels, ReadingOptions, is_predicted
 from advdim_cli.errors import InputError, blame
-from advdim_cli.numerics.arrays import is_file_name
+from advdim_cli.numerics.arrays import is_file_name, to_numpy
 from advdim_cli.registry import one_of
 
 _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
@@ -24,8 +25,11 @@ _DIGITS = tuple("0123456789")
 _DEFAULT_ROOT = "~/.cache/advdim/data"
 
 
-_FORMS = {".npz": open_arrays, ".h5": open_arrays}
-"""By the file's suffix. One with another suffix, as a pipe has, is tried as arrays."""
+_FORMS = {
+    ".npy": "arrays:open_npy",
+    **dict.fromkeys((".csv", ".tsv", ".parquet", ".xlsx"), "tabular:open_table"),
+}
+"""MODULE:FUNCTION by the file's suffix. One with another suffix, or a pipe, is tried as .npz and HDF5."""
 
 
 def locate_folder(data: Data, options: ReadingOptions) -> Path | None:
@@ -46,27 +50,62 @@ def _root(options: ReadingOptions) -> Path:
     return Path(options.get("data_root") or os.environ.get("ADVDIM_DATA") or _DEFAULT_ROOT).expanduser()
 
 
-def open_dataset(
-    data: Data, labels: Labels, options: ReadingOptions, split: str, preprocessing: Preprocessing
-) -> Dataset:
-    one_of(split, ("test", "train"), "split")
+def open_dataset(data: Data, labels: Labels, options: ReadingOptions, request: Request) -> Dataset:
+    """Data without labels is refused, unless they are to be predicted or `request` wants none."""
+    one_of(request.split, ("test", "train"), "split")
+    if is_predicted(labels):
+        labels, request = None, replace(request, labelled=False)
     if is_file_name(data) and labels is not None:
-        raise InputError(f"{data!s} holds its own labels; `labels` goes with inputs in memory")
+        raise InputError(f"`labels` goes with inputs in memory, not with {data!s}")
+    dropped = options.get("drop_columns", ())
+    request = replace(
+        request,
+        label_column=options.get("label_column", ""),
+        drop_columns=(dropped,) if isinstance(dropped, str) else tuple(dropped),
+    )
+    dataset = _opened(data, labels, options, request)
+    if not dataset.feature_names and (unused := options.keys() & {"label_column", "drop_columns"}):
+        raise InputError(f"`{min(unused)}` applies only to tables")
+    if not request.labelled:
+        return replace(dataset, labels=np.zeros(len(dataset), np.int64), labelled=False, named_labels=False)
+    if not dataset.labelled:
+        source = (
+            "name their column with `label_column`"
+            if dataset.feature_names
+            else "put the images in a folder for each class"
+            if dataset.pictures
+            else "give them beside the inputs"
+        )
+        raise InputError(
+            f"{dataset.name} has no labels; {source}, or take the model's decisions with `labels=predicted`"
+        )
+    return dataset
+
+
+def _opened(data: Data, labels: Labels, options: ReadingOptions, request: Request) -> Dataset:
+    split, preprocessing = request.split, request.preprocessing
     if folder := locate_folder(data, options):
         return open_folder(folder, split, preprocessing)
     if preprocessing.resize or preprocessing.crop:
         raise InputError("`resize` and `crop` apply only to image folders")
     if not isinstance(data, str | PathLike):
-        return from_memory(data, labels)
-    spec = fspath(data)
-    if spec == "mnist-mini":
-        digits = open_arrays(str(Path(__file__).with_name("mnist-mini.npz")), split)
+        with blame("`data` and `labels` must be arrays, tensors or a data frame, with a row for each sample"):
+            given = None if labels is None else to_numpy(labels)
+            if not hasattr(data, "columns"):
+                return from_arrays("the data", to_numpy(data), given)
+            from advdim_cli.data.tables import from_frame
+            from advdim_cli.data.tabular import table_dataset
+
+            return table_dataset(from_frame("the data", data), request, given)
+    if (spec := fspath(data)) == "mnist-mini":
+        digits = open_arrays(str(Path(__file__).with_name("mnist-mini.npz")), request)
         return replace(digits, name=spec, shape=(1, 28, 28), pictures=True, class_names=_DIGITS)
     if spec in _TORCHVISION:
         return _open_torchvision(spec, _root(options), split)
     if spec != "-" and not Path(spec).exists():
         raise InputError(f"`data={spec}`: no such file or folder, and not one of {', '.join(NAMES)}")
-    return _FORMS.get(Path(spec).suffix.lower(), open_arrays)(spec, split)
+    module, _, function = _FORMS.get(Path(spec).suffix.lower(), "arrays:open_arrays").partition(":")
+    return getattr(import_module(f"advdim_cli.data.{module}"), function)(spec, request)
 
 
 def _one_download_at_a_time(root: Path) -> AbstractContextManager[Any]:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
+from advdim_cli.data.names import key_of
 from advdim_cli.errors import InputError, blame
 from advdim_cli.numerics.arrays import File, name_of
 
@@ -16,12 +17,16 @@ ClassList = File | Sequence[str]
 """A model's class names in order, or a file with one on each line."""
 
 
-def read_class_list(path: Path) -> list[str]:
+def class_list(source: ClassList) -> Sequence[str]:
+    """In a text file each line is a name, whatever commas it holds."""
+    if not isinstance(source, str | PathLike):
+        return list(map(str, source))
+    if (path := Path(source)).suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx"):
+        from advdim_cli.data.tables import read_list
+
+        return read_list(path, ("name", "class", "label", "class_name", "classes"))
     with blame(f"cannot read the class list {path} as UTF-8 text"):
-        names = [line.strip() for line in path.read_text(encoding="utf-8-sig").strip().splitlines()]
-    if not all(names) or not names:
-        raise InputError(f"the class list {path} has an empty line; put one class on each line, in the model's order")
-    return names
+        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
 
 
 def class_indices(
@@ -48,7 +53,7 @@ def _known_lists(
 ) -> Iterator[tuple[str | None, Sequence[str]]]:
     yield None, model_classes
     for file in files:
-        yield name_of(file, "classes"), read_class_list(Path(file)) if isinstance(file, str | PathLike) else list(file)
+        yield name_of(file, "classes"), class_list(file)
     if outputs == 1000 and all(re.fullmatch(_WORDNET_ID, folder) for folder in folders) and find_spec("timm"):
         from timm.data import ImageNetInfo
 
@@ -61,8 +66,12 @@ def _lines_naming(folder: str, names: Sequence[str]) -> list[int]:
         return exact
     if re.fullmatch(_WORDNET_ID, folder):
         return [line for line, name in enumerate(names) if name[:9] == folder]
-    wanted = folder.casefold().replace("_", " ")
-    return [line for line, name in enumerate(names) if name.casefold().replace("_", " ") == wanted]
+    wanted = key_of(folder.replace("_", " "))
+    return [
+        line
+        for line, name in enumerate(names)
+        if wanted in map(key_of, (name.replace("_", " "), name.partition(",")[0]))
+    ]
 
 
 def _by_position(folders: Sequence[str], outputs: int, root: Path | None) -> Sequence[int]:

@@ -1,10 +1,13 @@
 """A data set as it is stored, before anything is known of the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+EXPORT_PREFIX = "advdim_"
+"""Of the columns that `export` adds to a table. They are no features."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,14 @@ class Dataset:
     """A hash of what some samples hold, where `identity` does not cover that."""
     splits: tuple[str, ...] = ()
     """Which of train and test the source has; none if it is not divided."""
+    labelled: bool = True
+    """If not, `labels` are all 0."""
+    feature_names: tuple[str, ...] = ()
+    label_column: str = ""
+    sample_names: Sequence[str] = ()
+    """The files of an image folder, relative to it."""
+    frame: Callable[[], tuple[int, ...]] = tuple
+    """For pictures: the height and width of a file that is only cropped when it is read, and the crop's top and left."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,3 +53,18 @@ class Preprocessing:
     """A library's own resizing of a PIL image, in place of `resize`."""
     keeps_crops: bool = False
     """Whether files that already have the crop's size are taken to have been through all this."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the options and the model ask of a source of data. Each form takes what applies to it."""
+
+    split: str = "test"
+    preprocessing: Preprocessing = Preprocessing()
+    labelled: bool = True
+    """Whether its labels are wanted."""
+    label_column: str = ""
+    drop_columns: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    """The model's features in order, if it knows their names."""
+    usual_label_column: str = ""

@@ -2,12 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from advdim_cli.data.dataset import Dataset, Preprocessing
-from advdim_cli.data.images import open_image, read_image
+from advdim_cli.data.images import cropping_frame, open_image, read_image
 from advdim_cli.errors import InputError, blame
 from advdim_cli.numerics.grids import format_shape
 from advdim_cli.reporting import log
@@ -50,12 +51,16 @@ def open_folder(root: Path, split: str, preprocessing: Preprocessing) -> Dataset
             raise InputError(f"{root} has no {split} split; give `split`, or name the folder that holds the classes")
         folder = splits.get(split, root)
         by_class = {path.name: _images(path) for path in _visible(folder) if path.is_dir()}
+        loose = [path for path in _visible(folder) if path.suffix.lower() in _SUFFIXES and path.is_file()]
+        labelled = any(by_class.values())
+        by_class = by_class if labelled else {"": loose}
         files = [file for images in by_class.values() for file in images]
         listing = [(file.relative_to(folder).as_posix(), file.stat().st_size) for file in files]
     if not files:
-        raise InputError(f"{folder} holds no images in class folders; lay it out as FOLDER/CLASS/IMAGE")
-    names = tuple(by_class)
-    labels = np.repeat(range(len(names)), [len(images) for images in by_class.values()])
+        raise InputError(f"{folder} holds no images; lay it out as FOLDER/CLASS/IMAGE")
+    names = tuple(by_class) if labelled else ()
+    labels = np.repeat(range(len(by_class)), [len(images) for images in by_class.values()])
+    own = replace(preprocessing, keeps_crops=False)
     if preprocessing.keeps_crops:
         cropped = all(open_image(file).size[::-1] == preprocessing.crop for file in files[:: len(files) // 16 + 1])
         preprocessing = replace(preprocessing, keeps_crops=cropped)
@@ -81,5 +86,6 @@ def open_folder(root: Path, split: str, preprocessing: Preprocessing) -> Dataset
 
     identity = digest(listing, labels)
     return Dataset(
-        str(root), labels, shape, fetch, identity, names, pictures=True, file_hash=file_hash, splits=tuple(splits)
-    )
+        str(root), labels, shape, fetch, identity, names, pictures=True, file_hash=file_hash, splits=tuple(splits),
+        labelled=labelled, sample_names=[name for name, _ in listing], frame=partial(cropping_frame, own),
+    )  # fmt: skip

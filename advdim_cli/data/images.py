@@ -1,5 +1,6 @@
 """From an image file to the array that a model is given."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from PIL import Image, ImageOps
 
 from advdim_cli.data.dataset import Preprocessing
 from advdim_cli.errors import InputError, blame
+from advdim_cli.numerics.streams import Purpose, Stream
 
 
 def open_image(path: str | Path) -> Image.Image:
@@ -33,7 +35,25 @@ def _on_a_ground(image: Image.Image) -> Image.Image:
 
 def read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
     """[C, H, W] from 0 to 255, resized and cropped exactly as torchvision's and timm's evaluation transforms do."""
-    image = open_image(path)
+    return _preprocessed(open_image(path), preprocessing, str(path))
+
+
+def cropping_frame(preprocessing: Preprocessing) -> tuple[int, ...]:
+    """See `Dataset.frame`. It is found by trial, as each library rounds in its own way; empty if there is none."""
+    if not preprocessing.crop:
+        return ()
+    height, width = preprocessing.crop
+    for margin in range(max(height, (preprocessing.resize or 0) - height + 1)):
+        shape = (height + margin, width + margin)
+        noise = Stream(0, Purpose.PROBE).integers(256, math.prod(shape)).reshape(shape).astype(np.uint8)
+        seen = _preprocessed(Image.fromarray(noise), preprocessing, "a trial image")[0]
+        for offset in {margin // 2, (margin + 1) // 2}:
+            if np.array_equal(seen, noise[offset : offset + height, offset : offset + width]):
+                return (*shape, offset, offset)
+    return ()
+
+
+def _preprocessed(image: Image.Image, preprocessing: Preprocessing, path: str) -> np.ndarray:
     if image.mode != "F":
         image = (_on_a_ground(image) if image.has_transparency_data else image).convert(
             "L" if preprocessing.grey else "RGB"

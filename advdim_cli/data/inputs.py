@@ -25,7 +25,8 @@ class Inputs:
 
     @classmethod
     def of(cls, dataset: Dataset, layout: Layout, options: DataOptions) -> "Inputs":
-        box = make_box(options.get("bounds", (0, 1)), dataset.shape, layout)
+        bounds = options.get("bounds", None if dataset.feature_names else (0, 1))
+        box = make_box(bounds, dataset, layout, options.get("levels"))
         # Pictures are 0 to 1 whatever their box, unless the box itself says that they are 0 to 255.
         return cls(dataset, layout, box, box.envelope != (0, 255) if dataset.pictures else "bounds" not in options)
 
@@ -48,17 +49,26 @@ class Inputs:
         if (stored.dtype == np.uint8 or self.dataset.pictures) and self.bytes_are_pixels:
             values /= 255
         flat = values.reshape(len(values), -1)
-        faulty = ~((flat >= self.box.low) & (flat <= self.box.high) & np.isfinite(flat))
-        if faulty.any():
+        inside = (flat >= self.box.low) & (flat <= self.box.high) & np.isfinite(flat)
+        if (faulty := ~inside | self.box.impossible(flat)).any():
             row, column = np.argwhere(faulty)[0]
-            where = f"sample {indices[row]} of {self.dataset.name} holds {flat[row, column]:.8g} at coordinate {column}"
+            place = f"in the column {self.feature_names[column]!r}" if self.feature_names else f"at coordinate {column}"
+            where = f"sample {indices[row]} of {self.dataset.name} holds {flat[row, column]:.8g} {place}"
             if not np.isfinite(flat[row, column]):
                 raise InputError(f"{where}; remove or repair it")
-            raise InputError(
-                f"{where}, outside the bounds {self.box.low[column]:g},{self.box.high[column]:g}; give the real range "
-                "with `bounds` (0,255 or none, say), or give unnormalised data with `mean` and `std`"
-            )
+            if not inside[row, column]:
+                raise InputError(
+                    f"{where}, outside the bounds {self.box.low[column]:g},{self.box.high[column]:g}; give the real "
+                    "range with `bounds` (0,255 or none, say), or give unnormalised data with `mean` and `std`"
+                )
+            if self.box.group is not None and self.box.group[column]:
+                raise InputError(f"{where}, and its one-hot group must hold one 1 and otherwise 0")
+            raise InputError(f"{where}, which is no whole number or none of the `levels`; round the data first")
         return values
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.dataset.feature_names
 
     def blocks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         height = max(16, _BLOCK_VALUES // math.prod(self.shape))

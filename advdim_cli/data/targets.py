@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from advdim_cli.data.arrays import class_indices_of
-from advdim_cli.data.text import is_number, read_rows
-from advdim_cli.errors import InputError, blame
+from advdim_cli.data.names import key_of
+from advdim_cli.data.tables import is_number
+from advdim_cli.errors import InputError
 from advdim_cli.numerics.arrays import ArrayOrFile, as_array, is_file_name, name_of
 from advdim_cli.numerics.streams import Purpose, Stream
 
@@ -25,7 +26,7 @@ def read_targets(target: Target, labels: np.ndarray, names: tuple[str, ...], cla
     ):
         return np.full(len(labels), class_index(text, names, classes, "target"))
     is_text = is_file_name(target) and not text.lower().endswith(".npy")
-    values = _read_indices(text) if is_text else as_array(target, "target")
+    values = _read_classes(text, names) if is_text else as_array(target, "target")
     if values.ndim == 0 or len(values) != len(labels):
         raise InputError(
             f"{name} must hold a class for each of the data set's {len(labels)} samples, whichever of them "
@@ -37,12 +38,15 @@ def read_targets(target: Target, labels: np.ndarray, names: tuple[str, ...], cla
     return targets
 
 
-def _read_indices(path: str) -> np.ndarray:
-    """One on each line or all on one, under a header or not."""
-    rows = [[cell for cell in row if cell] for _, row in read_rows(path)]
-    rows = rows[1:] if rows and not any(map(is_number, rows[0])) else rows
-    with blame(f"cannot read `target={path}` as one class index on each line"):
-        return np.array(rows, float).reshape(len(rows[0]) if len(rows) == 1 else len(rows), -1)
+def _read_classes(path: str, names: tuple[str, ...]) -> np.ndarray:
+    """Indices or names."""
+    from advdim_cli.data.tables import read_list
+
+    listed, keys = read_list(path, ("target", "class", "label", "targets")), [key_of(name) for name in names]
+    for place, cell in enumerate(listed, 1):
+        if ("," in cell or not is_number(cell)) and keys.count(key_of(cell)) != 1:
+            raise InputError(f"{path}: entry {place}, {cell[:40]!r}, is no class index and no class name of the model")
+    return np.array([float(cell) if is_number(cell) else keys.index(key_of(cell)) for cell in listed], float)
 
 
 def class_index(given: int | str, names: tuple[str, ...], classes: int, keyword: str) -> int:

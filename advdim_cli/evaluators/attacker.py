@@ -9,6 +9,7 @@ import torch
 
 from advdim_cli.analysis.findings import UNSOUND_GRADIENT, count_dead, with_doubts
 from advdim_cli.analysis.law import theory_exponent
+from advdim_cli.attacks import evolution
 from advdim_cli.attacks.attack import Attack
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.sensitivity import rungs, sensitivity
@@ -64,7 +65,7 @@ class Attacker(Evaluator):
     def findings(self) -> dict[str, str]:
         paired, classifier = self.experiment.paired, self.experiment.classifier
         found = checks.check_unlabelled_output(paired) if self.reject is None else {}
-        if not self.attack.uses_gradients:
+        if not self.attack.uses_gradients or paired.model.opaque:  # The second shows as dead gradients.
             return found
         if not classifier.sound_gradient:
             return found | {"masked-gradients": UNSOUND_GRADIENT}
@@ -79,6 +80,13 @@ class Attacker(Evaluator):
     def state_bytes(self) -> int:
         candidates = max(STANDARD.restarts + 1, min(STANDARD.classes, self.experiment.paired.classes - 1))
         vectors = _VECTORS_A_SAMPLE + _VECTORS_A_CANDIDATE * candidates
+        if (
+            self.experiment.recipe.family.ambient_dim <= evolution.MOST_FEATURES
+            or self.experiment.box.group is not None
+        ):
+            vectors += evolution.VECTORS * (
+                self.experiment.box.steps is not None or not self.experiment.classifier.sound_gradient
+            )
         return 4 * self.experiment.recipe.family.ambient_dim * vectors + 8 * self._cells
 
     def guess_seconds(self) -> float:

@@ -42,7 +42,10 @@ class CertifyingEvaluator(Evaluator):
     def _work(self, samples: np.ndarray) -> Part:
         clean, label = self.experiment.read(samples)
         prediction = self.experiment.classifier.judge(clean)[1]
-        chains = [self._chain(threat, dims, samples, label) for threat, dims in self.experiment.threats(samples, clean)]
+        chains = [
+            self._chain(threat, dims, samples, label)
+            for threat, dims in self.experiment.threats(samples, clean, relaxed=True)
+        ]
         part, wrong = joined(chains, axis=1), (prediction != label).cpu().numpy()[:, None]
         part["status"] = np.where(wrong, Status.CLEAN_ERROR, np.zeros(part["radius"].shape)).astype(np.uint8)
         return part | {"prediction": prediction.cpu().numpy()}

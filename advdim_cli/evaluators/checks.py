@@ -92,9 +92,13 @@ def _chance_of_at_least(correct: int, seen: int, chance: float) -> float:
 
 def check_unlimited_budget(paired: ModelWithData, classifier: Classifier, box: DeviceBox) -> dict[str, str]:
     """With every dimension and the whole box, any classifier that is not constant can be fooled."""
+    if not paired.inputs.box.movable.all() or paired.inputs.box.relative is not None:
+        return {}
     clean = paired.probe.flatten(1)
     objective = Objective(classifier, clean, classifier.judge(clean)[1], range(len(clean)), seed=0)
-    left = int(survivors(objective, whole_space(math.inf, clean, box), MAX_BUDGET, STANDARD))
+    left = int(
+        survivors(objective, whole_space(math.inf, clean, box._replace(steps=None, group=None)), MAX_BUDGET, STANDARD)
+    )
     return {"unlimited-budget": unlimited_budget_finding(left, len(clean))} if left else {}
 
 
@@ -132,7 +136,12 @@ def check_input_scale(paired: ModelWithData) -> dict[str, str]:
 def check_unlabelled_output(paired: ModelWithData) -> dict[str, str]:
     """A lone output that a large data set never has as its label may well mean "no answer"."""
     absent = np.flatnonzero(np.bincount(paired.inputs.labels, minlength=paired.classes) == 0)
-    if len(absent) != 1 or paired.classes < 3 or len(paired.inputs) < 5 * paired.classes:
+    if (
+        not paired.inputs.dataset.labelled
+        or len(absent) != 1
+        or paired.classes < 3
+        or len(paired.inputs) < 5 * paired.classes
+    ):
         return {}
     return {
         "unlabelled-output": f"output {absent[0]} is no sample's label, yet reaching it counts as success; if it means "

@@ -43,10 +43,12 @@ class Experiment:
             self.device
         )
 
-    def threats(self, samples: np.ndarray, clean: Tensor) -> Iterator[tuple[ThreatModel, np.ndarray]]:
+    def threats(
+        self, samples: np.ndarray, clean: Tensor, relaxed: bool = False
+    ) -> Iterator[tuple[ThreatModel, np.ndarray]]:
         """For each run of nested dimensions, the threat model of its largest, and the dimensions."""
         for dims in self.recipe.chains():
-            yield draw_threat(self.norm, self.recipe, samples, int(dims[-1]), clean, self.box), dims
+            yield draw_threat(self.norm, self.recipe, samples, int(dims[-1]), clean, self.box, relaxed), dims
 
     def time_a_pass(self) -> float:
         return self.classifier.time_a_pass(self.paired.probe[:1])

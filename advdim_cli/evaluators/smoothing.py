@@ -29,6 +29,8 @@ class RandomisedSmoothing(Certifier):
     def fitted_to(self, paired: ModelWithData, norm: float, recipe: SubspaceRecipe) -> Self:
         if norm != 2:
             raise InputError("smoothing certifies an ℓ2 radius; give `norm=2`")
+        if paired.inputs.box.relative is not None:
+            raise InputError("smoothing needs the same noise around every input, so it cannot take relative scales")
         if (sigma := paired.loaded.noise if self.sigma is None else self.sigma) is None:
             raise InputError("smoothing needs `sigma`, or a model that was trained with --noise")
         draws, alpha = whole(self.draws, "draws", most=10**8), positive(self.alpha, "alpha", most=0.5)

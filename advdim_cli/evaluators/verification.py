@@ -14,7 +14,7 @@ from advdim_cli.store.records import AttackResult, Distances, FixedBudgets
 from advdim_cli.subspaces.bases import Basis, Coordinates
 from advdim_cli.subspaces.recipe import SubspaceRecipe
 
-CHECKS = ("box", "subspace", "norm", "misclassification")
+CHECKS = ("box", "values", "subspace", "norm", "misclassification")
 NORM_TOLERANCE = 1e-4
 _SUBSPACE_TOLERANCE = 1e-3
 _BATCH = 32
@@ -38,7 +38,10 @@ class Verdict:
 
 
 def verify_examples(attack: AttackResult, paired: ModelWithData) -> Verdict:
-    recipe, inputs = SubspaceRecipe.from_record(attack), paired.inputs
+    recipe, inputs = (
+        SubspaceRecipe.from_record(attack),
+        paired.labelled(attack.sample[attack.sample < len(paired.inputs)]).inputs,
+    )
     recipe.check_fits(inputs.shape, len(inputs))
     if attack.sample[-1] >= len(inputs) or (inputs.labels[attack.sample] != attack.label).any():
         raise InputError(f"{inputs.dataset.name} is not the data that was attacked; give the same `data` and `split`")
@@ -46,6 +49,8 @@ def verify_examples(attack: AttackResult, paired: ModelWithData) -> Verdict:
         raise InputError(
             "the attack had other bounds (from {:g} to {:g}); give the same `bounds`".format(*attack.bounds)
         )
+    if inputs.box.limits(attack.limits.get("levels")) != attack.limits:
+        raise InputError("the attack had other relative, fixed, integer or one-hot columns; give the same `bounds`")
     if recipe.family.dense and attack.perturbations is None:
         raise InputError("this attack's /perturbations are missing; run it again with `save_examples`")
     assert attack.examples is not None
@@ -98,7 +103,10 @@ def _verify_sample(
 
     # Storing x + δ as float32 moves each changed coordinate by up to one unit in its last place.
     rounding = np.spacing(np.maximum(np.abs(examples), np.abs(clean)).astype(np.float32)) * (examples != clean)
-    sizes, allowance = (norm.size(each / box.scale) for each in (deltas, rounding))
+    scale = box.scale_at(clean)
+    # In a one-hot group, the column that is left does not count beside the one that is taken.
+    counted = ~((box.group > 0) & (clean == 1)) if norm.counts and box.group is not None else 1
+    sizes, allowance = (norm.size(each * counted / np.where(scale > 0, scale, 1)) for each in (deltas, rounding))
     excess = sizes - np.where(claimed, limits, 0)
     excess, unclipped = np.abs(excess) if isinstance(attack, Distances) else excess, bool(attack.unclipped)
     seen = clean + deltas if unclipped else (clean + deltas).clip(box.low, box.high)
@@ -109,6 +117,11 @@ def _verify_sample(
     bases = [recipe.draw(sample, chain[-1]) for chain in recipe.chains()]
     passed = {
         "box": in_box & matches.all(axis=2),
+        "values": ~(
+            box.impossible(examples.reshape(-1, len(clean)).astype(np.float32)).reshape(examples.shape)
+            | (examples != clean) & ~(box.movable & (scale > 0))
+        ).any(axis=2)
+        | unclipped,
         "subspace": np.array(
             [_within(bases[column % len(bases)], dim, deltas[column]) for column, dim in enumerate(attack.dim)]
         ),
@@ -116,7 +129,7 @@ def _verify_sample(
         "misclassification": ~claimed,
     }
     passed["misclassification"][claimed] = _fooled(paired, examples[claimed], attack, row)
-    if np.isfinite(attack.bounds).all():
+    if np.isfinite(attack.bounds).all() and not paired.inputs.feature_names:
         step = np.where(box.high > box.low, box.high - box.low, 1).astype(float) / 255
         rounded = box.low + ((examples[claimed] - box.low) / step).round().clip(0, 255) * step
         passed["8 bits"] = claimed.copy()

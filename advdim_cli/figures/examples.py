@@ -1,17 +1,21 @@
 """One sample's clean input, and its perturbation and adversarial input in subspaces of several sizes."""
 
+import math
+import textwrap
 from itertools import islice
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
+from matplotlib.transforms import Bbox
 
+from advdim_cli.analysis.examples import changes, class_text
 from advdim_cli.analysis.text import findings_of
 from advdim_cli.errors import InputError
 from advdim_cli.figures.style import WIDTH, Panel, describe
 from advdim_cli.store.records import AttackResult, needed_search
 
-_MOST_COLUMNS = 6
+_MOST_COLUMNS, _MOST_CHANGES = 6, 12
 
 
 def examples_panel(attack: AttackResult, sample: int | None) -> Panel:
@@ -30,6 +34,20 @@ def examples_panel(attack: AttackResult, sample: int | None) -> Panel:
     offered = np.flatnonzero(fooled[row].any(axis=1)) if fooled[row].any() else np.arange(len(attack.dim))
     columns = offered[np.unique(np.linspace(0, len(offered) - 1, _MOST_COLUMNS).round().astype(int))]
 
+    title = f"{describe(attack)}\nsample {attack.sample[row]}, class {class_text(attack, attack.label[row])}"
+    title += "" if attack.target is None else f", target {class_text(attack, attack.target[row])}"
+    if attack.feature_name is not None:
+        shown = [(column, fooled[row, column].argmax()) for column in columns]
+        return _table_panel(
+            attack,
+            title,
+            [
+                (attack.dim[column], attack.sizes[row, column, level], examples[column, level])
+                for column, level in shown
+            ],
+            clean,
+        )
+
     def draw(band: SubFigure) -> None:
         grid = band.subplots(3, len(columns), squeeze=False)
         limits = attack.bounds if np.isfinite(attack.bounds).all() else (clean.min(), clean.max())
@@ -47,9 +65,37 @@ def examples_panel(attack: AttackResult, sample: int | None) -> Panel:
         for axes, label in zip(grid[:, 0], ("clean", "perturbation", "adversarial"), strict=True):
             axes.set_ylabel(label)
 
-    title = f"{describe(attack)}\nsample {attack.sample[row]}, class {attack.label[row]}"
-    title += "" if attack.target is None else f", target {attack.target[row]}"
     return Panel(findings_of(attack), title, 3 * min(WIDTH / len(columns), 1.6) + 0.8, draw)
+
+
+def _table_panel(
+    attack: AttackResult, title: str, examples: list[tuple[int, float, np.ndarray]], clean: np.ndarray
+) -> Panel:
+    lines = []
+    for dim, size, values in examples:
+        changed = changes(attack, values, clean) or [("not fooled" if math.isinf(size) else "none", "", "", "")]
+        if len(changed) > _MOST_CHANGES:
+            changed[_MOST_CHANGES - 1 :] = [(f"and {len(changed) - _MOST_CHANGES + 1} more", "", "", "")]
+        heading = (f"{dim:,}", f"{size:.3g}" if math.isfinite(size) else "")
+        lines += [
+            (*(("", "") if place else heading), textwrap.shorten(name, 44, placeholder="..."), *rest)
+            for place, (name, *rest) in enumerate(changed)
+        ]
+
+    def draw(band: SubFigure) -> None:
+        axes = band.subplots()
+        axes.set_axis_off()
+        table = axes.table(
+            lines, colLabels=("d", "ε", "column", "clean", "adversarial", "change"), cellLoc="left", colLoc="left",
+            colWidths=(0.06, 0.1, 0.38, 0.13, 0.13, 0.2), bbox=Bbox.unit(),
+        )  # fmt: skip
+        table.auto_set_font_size(False)
+        for (line, _), cell in table.get_celld().items():
+            cell.visible_edges = "T" if line and lines[line - 1][0] else ""
+            cell.set_linewidth(0.5)
+            cell.set_text_props(parse_math=False, size=8, weight="normal" if line else "bold")
+
+    return Panel(findings_of(attack), title, 0.19 * len(lines) + 0.8, draw)
 
 
 def _typical_row(attack: AttackResult, fooled: np.ndarray) -> int:

@@ -30,7 +30,7 @@ class CoordinateThreat(ThreatModel):
         return replace(self, down=down, up=up, widest=_widest(down, up))
 
     def take(self, rows: Tensor) -> Self:
-        names = ("clean", "order", "down", "up", "widest")
+        names = ("clean", "order", "down", "up", "widest", *["scale"] * (self.scale.ndim == 2))
         return replace(self, **{name: getattr(self, name).index_select(0, rows) for name in names})
 
     def narrow(self, dim: int) -> Self:
@@ -108,7 +108,7 @@ class CoordinateThreat(ThreatModel):
     def most_gain(self, weights: Tensor, radius: Tensor) -> Tensor:
         fall, rise = (wall[:, None] for wall in self.walls)
         room = by_sign(weights, rise, fall)
-        return self.norm.most_gain(weights.abs() * self.scale, room, radius[:, None])[..., 0]
+        return self.norm.most_gain(weights.abs() * self.scale[..., None, :], room, radius[:, None])[..., 0]
 
 
 def _widest(down: Tensor, up: Tensor) -> Tensor:

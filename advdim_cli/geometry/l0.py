@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from advdim_cli.geometry.coordinates import SEARCH_ROUNDS, CoordinateThreat
+from advdim_cli.geometry.discrete import DiscreteThreat
 from advdim_cli.geometry.l1 import L1
 from advdim_cli.geometry.lp import Lp
 from advdim_cli.geometry.vectors import TINY, fill_in_order, largest, total
@@ -82,8 +83,28 @@ class SparseThreat(CoordinateThreat):
         room = self._room(point.sign())
         return point.sign() * self.norm.fit(self._shares(point).abs() * room.sign(), room, radius, 0)
 
+    def rounded(self, point: Tensor, size: Tensor) -> Tensor:
+        return self.admissible(point, self.usable(size.round()))
+
+    def usable(self, radius: Tensor) -> Tensor:
+        return radius.clamp_min(1)
+
     def diameter(self) -> Tensor:
         return torch.full_like(self.clean[:, :1], self.dim)
 
     def units(self) -> Tensor:
         return torch.maximum(*self.walls) * self.scale
+
+
+@dataclass(frozen=True)
+class SparseDiscreteThreat(SparseThreat, DiscreteThreat):
+    """A coordinate that goes the whole way ends on a step, so only the one-hot groups need care."""
+
+    def admissible(self, point: Tensor, radius: Tensor) -> Tensor:
+        return super().admissible(self.exclusive(point, self._shares(point)), radius.floor())
+
+    def steepest(self, gradient: Tensor, radius: Tensor, roughly: bool = False) -> Tensor:
+        return CoordinateThreat.steepest(self, self.exclusive(gradient, self._moves(gradient)), radius.floor(), roughly)
+
+    def next_size(self, size: Tensor) -> Tensor:
+        return size.floor() + 1

@@ -20,12 +20,14 @@ _FAR_WITHOUT_BOX = 100
 
 @dataclass(frozen=True)
 class ThreatModel(ABC):
-    """`clean` is [B, n]; `low`, `high` and `scale` are [n]."""
+    """`clean` is [B, n]; `low` and `high` are [n], and `scale` is [n] or, where it is relative, [B, n]."""
 
     aligned: ClassVar[bool]
     """Whether the subspace is spanned by coordinates."""
     relaxed: ClassVar[bool] = False
     """Whether a point of the search must be made `admissible` before it counts."""
+    discrete: ClassVar[bool] = False
+    """Whether some coordinates move only in steps."""
 
     norm: Lp
     dim: int
@@ -139,13 +141,21 @@ class ThreatModel(ABC):
         """A point of the search as one that the budget really allows."""
         return point
 
+    def rounded(self, point: Tensor, size: Tensor) -> Tensor:
+        """An admissible point of about the same size."""
+        return self.admissible(point, size)
+
+    def next_size(self, size: Tensor) -> Tensor:
+        """No admissible point has a size between this one and the result."""
+        return size
+
     def reachable(self, point: Tensor) -> Tensor:
         """Without the coefficients that only pad a sample's subspace up to `dim`."""
         return point
 
     def usable(self, radius: Tensor) -> Tensor:
         """At least the smallest radius that allows a move."""
-        return radius.clamp_min(1 if self.relaxed else TINY)
+        return radius.clamp_min(TINY)
 
     def distance(self, point: Tensor) -> Tensor:
         """The size to report for an example."""

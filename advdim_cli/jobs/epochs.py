@@ -1,6 +1,7 @@
 """Running a training to its end, with a checkpoint after each epoch."""
 
 import io
+import logging
 import math
 
 import torch
@@ -9,6 +10,8 @@ from advdim_cli.jobs.job import Execution
 from advdim_cli.reporting import log, progress
 from advdim_cli.store.output import atomic
 from advdim_cli.training.loop import Trainer
+
+_MOST_LINES = 20
 
 
 def run_epochs(trainer: Trainer, execution: Execution) -> None:
@@ -32,4 +35,5 @@ def run_epochs(trainer: Trainer, execution: Execution) -> None:
             scores = f"validation accuracy {accuracy:.2%}" + (
                 f", {robust:.2%} under attack" if math.isfinite(robust) else ""
             )
-            log.info("epoch %d/%d: loss %.4f, %s", len(trainer.history), epochs, loss, scores)
+            level = logging.DEBUG if len(trainer.history) % math.ceil(epochs / _MOST_LINES) else logging.INFO
+            log.log(level, "epoch %d/%d: loss %.4f, %s", len(trainer.history), epochs, loss, scores)

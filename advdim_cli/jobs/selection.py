@@ -5,8 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from advdim_cli.data.inputs import Inputs
+from advdim_cli.data.options import Data, Labels
 from advdim_cli.errors import InputError
-from advdim_cli.models.options import PairingOptions
+from advdim_cli.models.options import ModelSource, PairingOptions
+from advdim_cli.models.pairing import ModelWithData, pair
 from advdim_cli.numerics.arrays import File
 from advdim_cli.numerics.grids import Dims, indices_within, whole
 from advdim_cli.numerics.measures import measure
@@ -43,6 +45,11 @@ def selected_samples(options: SelectionOptions, size: int) -> np.ndarray:
     )
 
 
+def selected_pair(model: ModelSource, data: Data, labels: Labels, options: SelectionOptions) -> ModelWithData:
+    paired = pair(model, data, labels, options)
+    return paired.labelled(selected_samples(options, len(paired.inputs)))
+
+
 def checked_shard(options: SweepOptions, samples: int) -> tuple[int, int]:
     part, count = (whole(each, "shard", least=0) for each in options.get("shard", (0, 1)))
     if part >= count:
@@ -64,6 +71,6 @@ def fitted_recipe(
 ) -> SubspaceRecipe:
     """The given recipe, or else random coordinates of `dims`, checked against the data and the norm."""
     recipe = given or SubspaceRecipe.plan("basis", inputs.shape, dims, seed)
-    recipe.check_fits(inputs.shape, len(inputs))
-    recipe.check_measurable(measure(norm), inputs.box.scale)
+    recipe.check_fits(inputs.shape, len(inputs), inputs.feature_names)
+    recipe.check_measurable(measure(norm), inputs.box)
     return recipe

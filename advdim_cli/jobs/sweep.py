@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ def sweep_job(
     def stamp() -> Stamp:
         hashes = {
             "samples": digest(selection, inputs.content(samples)),
+            "names": digest(
+                paired.loaded.name, Path(inputs.dataset.name).stem, inputs.feature_names, inputs.dataset.class_names
+            ),
             "files": shard[1] > 1 and inputs.dataset.file_hash(selection),
         }
         return replace(
@@ -64,9 +68,24 @@ def sweep_job(
             clean_error=float(np.mean(tables["prediction"] != inputs.labels[samples])), findings=findings,
             experiment=common.fingerprint, selection=digest(selection), shard=shard, sample=samples,
             label=inputs.labels[samples], **recipe.fields(), **tables,
+            **_descriptions(paired, samples, options.get("levels"), framed="examples" in tables),
         ))  # fmt: skip
 
     return Job(stamp, work)
+
+
+def _descriptions(paired: ModelWithData, samples: np.ndarray, levels: int | None, framed: bool) -> dict[str, Any]:
+    """The fields that say in words what a sweep was about."""
+    dataset = paired.inputs.dataset
+    names = {
+        "feature_name": dataset.feature_names, "class_name": dataset.class_names,
+        "file_name": dataset.sample_names and [dataset.sample_names[each] for each in samples],
+    }  # fmt: skip
+    return {key: np.array(each) for key, each in names.items() if each} | {
+        "model_name": paired.loaded.name, "data_name": Path(dataset.name).stem, "label_column": dataset.label_column,
+        "predicted_labels": int(not dataset.labelled), "limits": paired.inputs.box.limits(levels),
+        "frame": {"shape": dataset.shape, "file": dataset.frame()} if framed and dataset.pictures else {},
+    }  # fmt: skip
 
 
 def model_stamp(paired: ModelWithData, method: Stamp, options: dict[str, Any], hashes: dict[str, Any]) -> Stamp:
@@ -76,8 +95,13 @@ def model_stamp(paired: ModelWithData, method: Stamp, options: dict[str, Any], h
     weights = {key: value.contiguous().reshape(-1).view(torch.uint8).numpy() for key, value in tensors.items()}
     sources = {
         "model": digest(weights),
-        "data": digest(inputs.dataset.identity, inputs.labels, vars(inputs.layout), inputs.bytes_are_pixels),
-        "bounds": digest(vars(inputs.box)),
+        "data": digest(
+            inputs.dataset.identity,
+            inputs.labels if inputs.dataset.labelled else "predicted",
+            vars(inputs.layout),
+            inputs.bytes_are_pixels,
+        ),
+        "bounds": digest(inputs.box.arrays()),
         "code": digest(paired.loaded.source, paired.model.name),
     }
     signature, device = checks.signature(paired), device_name(paired.device)
@@ -94,7 +118,8 @@ def checked_classifier(
     classifier = Classifier.prepare(
         paired.model, paired.probe, box, noise, options.get("batch_size"), precision, compiled
     )
-    findings |= checks.check_accuracy(paired, classifier, options.get("ignore_accuracy", False))
+    if paired.inputs.dataset.labelled:
+        findings |= checks.check_accuracy(paired, classifier, options.get("ignore_accuracy", False))
     if paired.loaded.trained_on == paired.inputs.dataset.identity:
         findings["training-data"] = "the model was trained on this data, so it looks more accurate and more robust here"
     return classifier, box, findings

@@ -39,16 +39,16 @@ def read_checkpoint(path: str, trust_pickle: bool) -> Any:
         members = {Path(name).name for name in zipfile.ZipFile(stream).namelist()} if head[:2] == b"PK" else set()
         stream.seek(0)
         if "constants.pkl" in members:
-            _require_trust(trust_pickle, f"{path} is a TorchScript program")
+            require_trust(trust_pickle, f"{path} is a TorchScript program")
             return torch.jit.load(stream, map_location="cpu")
         if members & {"archive_format", "serialized_exported_program.json"}:
-            _require_trust(trust_pickle, f"{path} is an exported program")
+            require_trust(trust_pickle, f"{path} is an exported program")
             return torch.export.load(stream)
         try:
             with torch.serialization.safe_globals(_HARMLESS):
                 return torch.load(stream, map_location="cpu", weights_only=not trust_pickle)
         except pickle.UnpicklingError:
-            _require_trust(trust_pickle, f"{path} holds pickled objects other than weights")
+            require_trust(trust_pickle, f"{path} holds pickled objects other than weights")
             raise
 
 
@@ -60,14 +60,20 @@ def _impostor(head: bytes) -> str:
     return "it is neither safetensors nor a file from torch.save"
 
 
-def _require_trust(trust_pickle: bool, what: str) -> None:
+def require_trust(trust_pickle: bool, what: str) -> None:
     if not trust_pickle:
         raise InputError(f"{what}, which can run code; give `trust_pickle` if you trust its source")
 
 
-def read_weights(path: str, trust_pickle: bool, key: str | None) -> dict[str, Tensor]:
+def saved_arguments(checkpoint: Any) -> dict[str, Any]:
+    """The constructor's, which Lightning saves beside the weights."""
+    saved = checkpoint.get("hyper_parameters", {}) if isinstance(checkpoint, Mapping) else {}
+    saved = saved if isinstance(saved, Mapping) else getattr(saved, "__dict__", {})
+    return {str(key): value for key, value in saved.items() if not str(key).startswith("_")}
+
+
+def find_weights(held: Any, path: str, key: str | None) -> dict[str, Tensor]:
     """`key` names the entry, or the common prefix, of the state dict that is wanted."""
-    held = read_checkpoint(path, trust_pickle)
     while True:
         held = held[0] if isinstance(held, list | tuple) and len(held) == 1 else held
         held = held.state_dict() if isinstance(held, nn.Module) else held

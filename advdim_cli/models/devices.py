@@ -39,10 +39,15 @@ class DeviceBox(NamedTuple):
     low: Tensor
     high: Tensor
     scale: Tensor
+    relative: Tensor | None = None
+    fixed: Tensor | None = None
+    steps: Tensor | None = None
+    origin: Tensor | None = None
+    group: Tensor | None = None
 
 
 def box_on(device: torch.device, box: Box) -> DeviceBox:
-    return DeviceBox(*(torch.from_numpy(getattr(box, name)).to(device) for name in DeviceBox._fields))
+    return DeviceBox(**{name: torch.from_numpy(values).to(device) for name, values in box.arrays().items()})
 
 
 def normal_on(device: torch.device, stream: Stream, shape: tuple[int, ...]) -> Tensor:

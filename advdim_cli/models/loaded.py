@@ -23,3 +23,8 @@ class LoadedModel:
     """A hash of the user's code."""
     head_classes: int = 0
     """Of a library's network: layers with this many outputs take the number that a checkpoint has."""
+    feature_names: tuple[str, ...] = ()
+    label_column: str = ""
+    numbered_classes: bool = False
+    """Whether a label that is a number is one of `class_names`, and not an index."""
+    name: str = ""

@@ -1,13 +1,10 @@
 """What `model` can name."""
 
-import ast
-import importlib
-import importlib.util
+import os
+import re
 import sys
-import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import reduce
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -16,16 +13,20 @@ import h5py
 import torch
 from torch import Tensor, nn
 
-from advdim_cli.data.dataset import Preprocessing
+from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.data.layouts import natural_layout
+from advdim_cli.data.statistics import read_statistic
 from advdim_cli.errors import InputError, blame
 from advdim_cli.models.architectures import ARCHITECTURES, Shape, build
 from advdim_cli.models.borrowing import Borrowed, private_copy
-from advdim_cli.models.checkpoints import load_weights, read_checkpoint, read_weights
+from advdim_cli.models.checkpoints import find_weights, load_weights, read_checkpoint, saved_arguments
+from advdim_cli.models.code import build_from_code, module_name, source_hash
+from advdim_cli.models.estimators import from_estimator, is_estimator, is_pickled_estimator, read_estimator
 from advdim_cli.models.libraries import LIBRARIES
 from advdim_cli.models.loaded import LoadedModel
-from advdim_cli.models.options import ModelOptions, ModelSource
+from advdim_cli.models.onnx_models import from_onnx
+from advdim_cli.models.options import ModelOptions, ModelSource, PairingOptions
 from advdim_cli.models.wrappers import Exported, Function, InBatchesOf, Normalised
-from advdim_cli.numerics.grids import numbers
 from advdim_cli.store.fingerprint import digest
 from advdim_cli.store.reading import read
 from advdim_cli.store.records import Model
@@ -35,28 +36,40 @@ _EXPORTED_BATCH = 32
 """For a program that was exported with a limit on its batch."""
 
 
-def load_model(model: ModelSource, options: ModelOptions, data_shape: Callable[[bool], Shape]) -> LoadedModel:
+def load_model(model: ModelSource, options: PairingOptions, dataset: Callable[[], Dataset]) -> LoadedModel:
     """A frozen network in eval mode, normalisation included. One that the caller holds is left as it is.
 
-    A built-in architecture is sized by `data_shape`, which is told whether the network takes pictures.
+    `dataset` is opened only for a model that needs its shape or its columns.
     """
     path, trusted = options.get("weights"), options.get("trust_pickle", False)
-    weights = read_weights(fspath(path), trusted, options.get("weights_key")) if path else None
+    checkpoint = read_checkpoint(fspath(path), trusted) if path else None
+    weights = find_weights(checkpoint, str(path), options.get("weights_key")) if path else None
+
+    def data_shape(needs_planes: bool) -> Shape:
+        return natural_layout(dataset(), options.get("layout"), needs_planes).shape
+
     if isinstance(model, str | PathLike):
-        loaded = _named(fspath(model), options, weights, data_shape)
+        loaded = _named(fspath(model), options, weights, saved_arguments(checkpoint), data_shape)
     elif isinstance(model, Model):
         loaded = _from_record(model, "the model", options)
+    elif is_estimator(model):
+        loaded = from_estimator(model)
     elif callable(model):
         network = private_copy(model) if isinstance(model, nn.Module) else Borrowed(model)
-        loaded = LoadedModel(network, source=_source_hash(network, set()))
+        loaded = LoadedModel(network, source=source_hash(network, set()))
     else:
-        raise InputError(f"`model` must be an nn.Module, a function of a batch or a file, not a {type(model).__name__}")
+        raise InputError(
+            f"`model` must be an nn.Module, a function, an estimator or a file, not a {type(model).__name__}"
+        )
     if weights and load_weights(loaded.network, weights, str(path), loaded.head_classes):
         loaded = replace(loaded, class_names=())  # They belong to the head that was replaced.
 
+    def columns() -> tuple[str, ...]:
+        return loaded.feature_names or dataset().feature_names
+
     network = loaded.network
-    mean = numbers(options["mean"], "mean").tolist() if "mean" in options else loaded.mean
-    std = numbers(options["std"], "std").tolist() if "std" in options else loaded.std
+    mean = read_statistic(options["mean"], "mean", columns) if "mean" in options else loaded.mean
+    std = read_statistic(options["std"], "std", columns) if "std" in options else loaded.std
     if std and min(std) <= 0:
         raise InputError("`std` must be above 0")
     if mean or std:
@@ -66,24 +79,40 @@ def load_model(model: ModelSource, options: ModelOptions, data_shape: Callable[[
     return replace(loaded, network=network.eval(), mean=None if options.keys() & {"mean", "std"} else loaded.mean)
 
 
-def _named(spec: str, options: ModelOptions, weights: Weights, data_shape: Callable[[bool], Shape]) -> LoadedModel:
-    (source, colon, name), (library, _, published) = spec.rpartition(":"), spec.partition(":")
-    modules_before = set(sys.modules)
+def _named(
+    spec: str,
+    options: ModelOptions,
+    weights: Weights,
+    arguments: Mapping[str, Any],
+    data_shape: Callable[[bool], Shape],
+) -> LoadedModel:
+    (library, _, published), modules_before = spec.partition(":"), set(sys.modules)
+    code = re.fullmatch(r"(.*?):([\w.]+(?:\(.*\))?)\s*", spec, re.DOTALL)
+    source = code[1] if code else ""
     if spec in ARCHITECTURES:
         loaded = _built_in(spec, weights, data_shape)
-    elif spec == "-" or Path(spec).exists():
-        loaded = _from_file(spec, options)
-    elif colon and library in LIBRARIES:
+    elif os.path.isfile(os.path.join(spec, "config.json")):  # noqa: PTH113, PTH118 (Path raises on an overlong name)
+        loaded = LIBRARIES["hf"](spec, True)
+    elif spec == "-" or os.path.exists(spec):  # noqa: PTH110
+        loaded = from_onnx(spec, data_shape) if spec.lower().endswith(".onnx") else _from_file(spec, options)
+    elif published and library in LIBRARIES:
         loaded = LIBRARIES[library](published, weights is None)
-    elif colon:
-        loaded = LoadedModel(_from_code(source, name))
+    elif code:
+        built = build_from_code(source, code[2], arguments)
+        loaded = (
+            from_estimator(built)
+            if is_estimator(built)
+            else LoadedModel(built if isinstance(built, nn.Module) else Function(built))
+        )
     else:
         raise InputError(
             f"`model={spec}`: no such file; give a model file, file.py:callable, package.module:callable, "
             f"{', '.join(f'{each}:NAME' for each in LIBRARIES)}, or one of {', '.join(ARCHITECTURES)} with `weights`"
         )
-    imported = (sys.modules.keys() - modules_before) | {source, _module_name(Path(source))}
-    return replace(loaded, source=_source_hash(loaded.network, imported))
+    imported = (sys.modules.keys() - modules_before) | {source, module_name(Path(source))}
+    call = code[2].partition("(")[2] if code else ""  # An argument can change a network in ways that no weight shows.
+    hashed = loaded.source or source_hash(loaded.network, imported)
+    return replace(loaded, source=digest(hashed, call) if call else hashed)
 
 
 def _classes(weights: dict[str, Tensor], head: str) -> int | None:
@@ -103,6 +132,8 @@ def _from_file(path: str, options: ModelOptions) -> LoadedModel:
         raise InputError(f"`model={path}`: say which function builds the network, as {path}:NAME")
     if not Path(path).is_file() or h5py.is_hdf5(path):
         return _from_record(read(path, Model), path, options)
+    if is_pickled_estimator(path):
+        return from_estimator(read_estimator(path, options.get("trust_pickle", False)))
     held = read_checkpoint(path, options.get("trust_pickle", False))
     if isinstance(held, torch.export.ExportedProgram):
         inputs = {node.name: node for node in held.graph.nodes}
@@ -139,50 +170,6 @@ def _from_record(record: Model, source: str, options: ModelOptions) -> LoadedMod
         record.trained_on,
         record.regimen.get("noise"),
         digest([]),
+        feature_names=() if record.feature_name is None else tuple(record.feature_name.tolist()),
+        label_column=record.label_column,
     )
-
-
-def _from_code(source: str, name: str) -> nn.Module:
-    with blame(f"cannot import {source}"):
-        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
-    with blame(f"{source}:{name} did not build a network"):
-        builder: Any = reduce(getattr, name.split("."), module)
-        network = builder if isinstance(builder, nn.Module) else builder()
-    if not callable(network):
-        raise InputError(f"{source}:{name} must return a torch.nn.Module, not a {type(network).__name__}")
-    return network if isinstance(network, nn.Module) else Function(network)
-
-
-def _import_module(name: str) -> Any:
-    sys.path.append(str(Path.cwd()))
-    return importlib.import_module(name)
-
-
-def _module_name(path: Path) -> str:
-    return f"advdim_user_{path.stem}"
-
-
-def _import_file(path: Path) -> Any:
-    sys.path.insert(0, str(path.resolve().parent))
-    spec = importlib.util.spec_from_file_location(_module_name(path), path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _source_hash(network: nn.Module, imported: set[str]) -> str:
-    """Of the user's Python files behind a network, without comments. They decide what no probe can show of it.
-
-    Those are the files that define its layers, and any others among the `imported` modules that were not installed.
-    """
-    library = Path(sysconfig.get_path("stdlib"))
-    defining = {type(layer).__module__ for layer in network.modules()}
-    sources = []
-    for name in defining | imported:
-        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        installed = file.is_relative_to(library) or {"site-packages", "dist-packages"} & set(file.parts)
-        known = name.partition(".")[0] in ("torch", "torchvision", "timm", "advdim_cli")
-        if file.suffix == ".py" and file.is_file() and not known and (name in defining or not installed):
-            sources.append(ast.dump(ast.parse(file.read_bytes())))
-    return digest(sorted(sources))

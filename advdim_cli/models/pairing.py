@@ -1,18 +1,21 @@
 """A model and a data set, fitted to each other."""
 
+import math
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from os import PathLike, fspath
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from advdim_cli.data.catalogue import locate_folder, open_dataset
-from advdim_cli.data.classes import class_indices
-from advdim_cli.data.dataset import Dataset, Preprocessing
+from advdim_cli.data.classes import ClassList, class_indices, class_list
+from advdim_cli.data.dataset import Dataset, Preprocessing, Request
 from advdim_cli.data.inputs import Inputs
-from advdim_cli.data.layouts import natural_layout
 from advdim_cli.data.options import Data, DataOptions, Labels, chosen_preprocessing
 from advdim_cli.errors import InputError, blame
 from advdim_cli.models.calling import Fit, MisfitError, fit_network
@@ -27,6 +30,7 @@ from advdim_cli.models.wrappers import Normalised
 from advdim_cli.numerics.grids import format_shape
 from advdim_cli.numerics.streams import Purpose, Stream
 from advdim_cli.reporting import log
+from advdim_cli.store.records import Model
 
 PROBE_SAMPLES = 4
 _SAMPLES_TO_CHOOSE_BY = 64
@@ -52,20 +56,42 @@ class ModelWithData:
     def read(self, samples: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self.inputs.read(samples)).to(self.device)
 
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.loaded.class_names or self.inputs.dataset.class_names
+
+    def labelled(self, samples: np.ndarray) -> "ModelWithData":
+        """Data without labels gets the model's decisions as those of these samples."""
+        if (dataset := self.inputs.dataset).labelled:
+            return self
+        labels, height = dataset.labels.copy(), max(8, min(4096, 2**20 // self.probe[0].numel()))
+        with torch.no_grad():
+            for part in np.array_split(samples, math.ceil(len(samples) / height)):
+                labels[part] = self.model.judge(self.read(part))[1].cpu().numpy()
+        return replace(self, inputs=replace(self.inputs, dataset=replace(dataset, labels=labels)))
+
 
 def pair(model: ModelSource, data: Data, labels: Labels, options: PairingOptions) -> ModelWithData:
     @cache
+    def opened(request: Request) -> Dataset:
+        return open_dataset(data, labels, options, request)
+
     def dataset_for(preprocessing: Preprocessing) -> Dataset:
-        return open_dataset(data, labels, options, options.get("split", "test"), preprocessing)
+        return opened(
+            replace(
+                request,
+                preprocessing=preprocessing,
+                columns=loaded.feature_names,
+                usual_label_column=loaded.label_column,
+            )
+        )
 
-    def data_shape(needs_planes: bool) -> tuple[int, ...]:
-        dataset = dataset_for(chosen_preprocessing(options, Preprocessing()))
-        return natural_layout(dataset, options.get("layout"), needs_planes).shape
-
+    request = Request(options.get("split", "test"), chosen_preprocessing(options, Preprocessing()))
     held = [*(model.parameters() if isinstance(model, torch.nn.Module) else ()), data]
     wanted = options.get("device", "auto")
     device = choose_device(wanted, next((each.device for each in held if isinstance(each, torch.Tensor)), CPU))
-    loaded, folder = load_model(model, options, data_shape), locate_folder(data, options)
+    loaded, folder = load_model(model, options, lambda: opened(request)), locate_folder(data, options)
+    loaded = replace(loaded, name=_name(model, options))
     use_true_float32()  # The model's own code may have changed the switches.
     if wanted == "auto" and device != CPU:
         try:
@@ -95,12 +121,8 @@ def _pair_on(
         raise InputError(f"the model does not take {refusals[0]}" + ("; `resize` sets their size" if folder else ""))
 
     def with_output(name: str) -> ModelWithData:
-        classes, named = max(2, fit.widths[name]), dataset
-        if folder or dataset.named_labels:
-            mapping = class_indices(dataset.class_names, folder, options.get("classes"), loaded.class_names, classes)
-            named = replace(dataset, labels=np.asarray(mapping)[dataset.labels])
-        elif "classes" in options:
-            raise InputError("`classes` applies only to image folders and to labels that are text")
+        classes = max(2, fit.widths[name])
+        named = _with_model_classes(dataset, loaded, classes, folder, options.get("classes"))
         return _assemble(loaded, fit, name, named, classes, options, device)
 
     names = list(fit.widths)
@@ -113,7 +135,7 @@ def _pair_on(
         return with_output(names[0] if len(names) == 1 else "logits")
     # Of several outputs, the one that classifies the data is the only sensible choice.
     sensible: list[ModelWithData] = []
-    for name in names:
+    for name in names if dataset.labelled else ():
         try:
             sensible += filter(_classifies, [with_output(name)])
         except InputError:
@@ -121,6 +143,35 @@ def _pair_on(
     if len(sensible) != 1:
         raise InputError(f"the model has several outputs that could decide: {_listed(fit)}; choose one with `scores`")
     return sensible[0]
+
+
+def _name(model: ModelSource, options: PairingOptions) -> str:
+    if "weights" in options:
+        return Path(options["weights"]).stem
+    if isinstance(model, str | PathLike):
+        return Path(model).stem if os.path.isfile(model) else re.split(r"[/\\]", fspath(model).rstrip("/\\"))[-1]  # noqa: PTH113
+    return model.architecture if isinstance(model, Model) else getattr(model, "__name__", type(model).__name__)
+
+
+def _with_model_classes(
+    dataset: Dataset, loaded: LoadedModel, classes: int, folder: Path | None, listed: ClassList | None
+) -> Dataset:
+    """With labels that index the model's outputs, and a name for each output if any are known."""
+    known = class_list(listed) if listed else loaded.class_names
+    if dataset.labelled and loaded.numbered_classes and not dataset.named_labels and all(map(str.isdecimal, known)):
+        present, labels = np.unique(dataset.labels, return_inverse=True)
+        dataset = replace(dataset, labels=labels, class_names=tuple(map(str, present)), named_labels=True)
+    if dataset.labelled and (folder or dataset.named_labels):
+        mapping = class_indices(dataset.class_names, folder, listed, loaded.class_names, classes)
+        names = dict(enumerate(known if len(known) == classes else ())) | dict(
+            zip(mapping, dataset.class_names, strict=True)
+        )
+        known = tuple(names.get(index, str(index)) for index in range(classes))
+        dataset = replace(dataset, labels=np.asarray(mapping)[dataset.labels])
+    elif listed and len(known) != classes:
+        raise InputError(f"`classes` has {len(known)} names for the model's {classes} outputs")
+    known = known or dataset.class_names * dataset.labelled
+    return replace(dataset, class_names=tuple(known) if len(known) == classes else ())
 
 
 def _listed(fit: Fit) -> str:

@@ -16,6 +16,8 @@ MAX_BUDGET = 1e18
 """Its square still fits in float32."""
 SAME_BUDGET = 5e-6
 """Relative. It allows for six printed digits."""
+WITHIN_ROUNDING = 1 + 2**-22
+"""A distance of 8/255 is within that budget, even if float32 has rounded it up."""
 
 Numbers = float | Sequence[float] | np.ndarray
 Dims = int | str | Sequence[int | str] | np.ndarray

@@ -46,7 +46,7 @@ class Output:
         self.file: Path | None = None
         self._stdout = sys.stdout
         if path == "-":
-            if sys.stdout.isatty():
+            if sys.stdout.isatty() and kind != "table":
                 raise InputError("the output is binary and this is a terminal; give `output=FILE` or pipe it on")
             return
         target = Path(path)
@@ -80,7 +80,7 @@ class Output:
     def save(self, record: Record, scratch: Path | None = None) -> None:
         self.fill(lambda stream: write(record, stream), scratch)
 
-    def fill(self, writer: Callable[[IO[bytes]], None], scratch: Path | None = None) -> None:
+    def fill(self, writer: Callable[[IO[bytes]], object], scratch: Path | None = None) -> None:
         """Give `writer` a seekable stream, and deliver what it wrote."""
         if self.file:
             with atomic(self.file, scratch) as stream:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from advdim_cli.numerics.grids import positions
+from advdim_cli.numerics.grids import WITHIN_ROUNDING, positions
 from advdim_cli.store.schema import Record, Rows, attribute, dataset, group, json_attribute, require, rows
 
 NO_ATTACK = "none"
@@ -63,6 +63,7 @@ class Model(Record):
     resize: int = attribute(int, "the shorter side that image files were resized to; 0 for none", 0)
     crop: int = attribute(int, "the side that image files were cropped to; 0 for none", 0)
     trained_on: str = attribute(str, "hash of the training data", "")
+    label_column: str = attribute(str, "for a table, the column of its labels", "")
     validation_accuracy: float = attribute(float, "of the weights that were kept", math.nan)
     test_accuracy: float = attribute(float, "on the test split; NaN where the data has none", math.nan)
     regimen: dict[str, Any] = json_attribute(dict, "the options of --adversarial, --noise and --backdoor, if any")
@@ -71,6 +72,7 @@ class Model(Record):
         float, "--backdoor: the share of other classes' held-out samples that the trigger sends to the target", math.nan
     )
     class_name: np.ndarray = dataset("class", str, "the name of each output")
+    feature_name: np.ndarray | None = dataset("coordinate", str, "for a table, the columns that it takes", None)
     mean: np.ndarray = dataset("normalised", np.float32, "subtracted from each channel or feature inside the model")
     std: np.ndarray = dataset("normalised", np.float32, "the divisor that follows")
     epoch: np.ndarray = dataset("epoch", np.int64, "counted from 1")
@@ -92,9 +94,16 @@ class WithRecipe(Record):
     family: str = attribute(str, "the family of subspaces")
     ambient_dim: int = attribute(int, "n, the number of input coordinates")
     recipe: dict[str, Any] = json_attribute(dict, "family, shape, seed and the family's options")
+    feature_name: np.ndarray | None = dataset("coordinate", str, "for a table, its columns in the model's order", None)
     mask: np.ndarray | None = dataset("mask_index coordinate", np.uint8, "the mask family's masks, as 0 or 1", None)
     sample_dim: np.ndarray | None = dataset("mask_index", np.int64, "the size of each mask, where they differ", None)
     basis: np.ndarray | None = dataset("coordinate direction", np.float32, "the columns of matrix and pca", None)
+
+    def reachable_names(self) -> list[str] | None:
+        """The named columns that the attacker can reach, if they are the same for every sample."""
+        if self.feature_name is None or self.mask is None or len(self.mask) > 1:
+            return None
+        return self.feature_name[self.mask[0] > 0].tolist()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -120,6 +129,13 @@ class Result(Record):
     method: str = attribute(str, "the attack or certificate; several are joined by +")
     bounds: tuple[float, ...] = attribute(_reals, "the lowest and highest input value; infinite for none")
     box_width: float = attribute(float, "the mean width of the box, in the budget's units", math.inf)
+    model_name: str = attribute(str, "the model's file, function or published name, without any folder", "")
+    data_name: str = attribute(str, "the same for the data", "")
+    predicted_labels: int = attribute(int, "1 if the labels are the model's own decisions on the clean inputs", 0)
+    limits: dict[str, Any] = json_attribute(
+        dict, "levels; how many features are relative, fixed, integer and one-hot; and relative_scale, if every "
+        "feature that can move is relative with that scale",
+    )  # fmt: skip
     clean_error: float = attribute(float, "the share of samples misclassified before the attack")
     findings: dict[str, str] = json_attribute(dict, "reasons to doubt the result, by the check that found them")
 
@@ -140,6 +156,13 @@ class Sweep(Result, WithRecipe):
     queries: int = attribute(int, "forward-only evaluations, summed over samples", 0)
     sample: np.ndarray = dataset("sample", np.int64, "index in the data set, ascending")
     label: np.ndarray = dataset("sample", np.int64, "the true class")
+    class_name: np.ndarray | None = dataset("class", str, "the name of each output, where any are known", None)
+    file_name: np.ndarray | None = dataset("sample", str, "for an image folder, each sample's file within it", None)
+    label_column: str = attribute(str, "for a table, the column of its labels", "")
+    frame: dict[str, Any] = json_attribute(
+        dict, "--save-examples on pictures: their shape, and the size of a file that the preprocessing only crops, with "
+        "the crop's corner",
+    )  # fmt: skip
     prediction: np.ndarray = dataset("sample", np.int64, "the class given to the clean input")
     status: np.ndarray = dataset(
         "sample dim",
@@ -239,7 +262,7 @@ class Distances(AttackResult):
         return self.distance[..., None]
 
     def fooled_at(self, budgets: np.ndarray) -> np.ndarray:
-        return self.sizes <= budgets
+        return self.sizes <= budgets * WITHIN_ROUNDING
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -336,6 +359,7 @@ class Curves(Result):
     gradient_scatter: np.ndarray | None = dataset(
         "rung", np.float64, "the root mean square of log(a sample's factor / their median)", None
     )
+    reachable: np.ndarray | None = dataset("reachable_index", str, "the columns of a mask over a table", None)
     certified_max: np.ndarray | None = dataset(
         "dim eps", np.float64, "the share of samples not certified: no attack's success is higher", None
     )

@@ -62,7 +62,9 @@ def _write_array(
     parent: h5py.Group, key: str, array: np.ndarray | Rows, dtype: Any, deflate: bool = False
 ) -> h5py.Dataset:
     if dtype is str:
-        return parent.create_dataset(key, data=[str(text) for text in array], dtype=h5py.string_dtype())
+        return parent.create_dataset(
+            key, data=[str(text).replace("\0", "\\0") for text in array], dtype=h5py.string_dtype()
+        )
     if not array.shape:
         return parent.create_dataset(key, data=array)
     item = parent.create_dataset(

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from advdim_cli.data.names import places
 from advdim_cli.errors import InputError, blame
 from advdim_cli.numerics.arrays import ArrayOrFile, as_array, is_file_name, name_of
 from advdim_cli.numerics.broadcasting import aligned_shape
@@ -28,10 +29,21 @@ class Mask(Family):
     @classmethod
     def from_options(
         cls, shape: tuple[int, ...], source: ArrayOrFile | None = None, channels: Iterable[int | slice] | None = None,
-        channel_axis: str | None = None,
+        channel_axis: str | None = None, features: Iterable[str] | None = None, feature_names: tuple[str, ...] = (),
     ) -> Self:  # fmt: skip
-        if (source is None) == (channels is None):
-            raise InputError("`family=mask` needs one of `source` and `channels`")
+        if sum(each is not None for each in (source, channels, features)) != 1:
+            raise InputError("`family=mask` needs one of `source`, `channels` and `features`")
+        if features is not None:
+            if not feature_names:
+                raise InputError(
+                    "`features` names columns, so give a table, or a model that was trained on one, as `like`"
+                )
+            return cls(
+                shape,
+                np.isin(range(len(feature_names)), places(features, feature_names, "`features`"))[None].astype(
+                    np.uint8
+                ),
+            )
         return cls(
             shape, read_mask(source, shape) if channels is None else _channel_mask(channels, shape, channel_axis)
         )

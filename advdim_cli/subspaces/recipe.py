@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from advdim_cli.data.box import Box
+from advdim_cli.data.names import key_of
 from advdim_cli.errors import InputError, blame
 from advdim_cli.numerics.grids import MAX_AMBIENT_DIM, Dims, format_shape, whole
 from advdim_cli.numerics.measures import Measure
@@ -32,22 +34,28 @@ class SubspaceRecipe:
     dims: np.ndarray
     seed: int = 0
     independent: bool = False
+    feature_names: tuple[str, ...] = ()
+    """Of the table that it was made for."""
 
     @classmethod
     def plan(
         cls, name: str, shape: tuple[int, ...], dims: Dims | None, seed: int = 0, independent: bool = False,
-        **options: Any,
+        feature_names: tuple[str, ...] = (), **options: Any,
     ) -> "SubspaceRecipe":  # fmt: skip
         """`options` are the family's. Dimensions are snapped to the nearest whole pixel, channel or patch."""
         family: Family = configured(
-            FAMILIES.load(name, "family").from_options, f"`family={name}`", options, shape=shape
+            FAMILIES.load(name, "family").from_options,
+            f"`family={name}`",
+            options,
+            shape=shape,
+            feature_names=feature_names,
         )
         if (dims := family.default_dims if dims is None else dims) is None:
             raise InputError("give `dims`, such as 16,64,784 or log:32")
         if independent and not family.random:
             raise InputError(f"these {name} subspaces are not random, so drop `independent`")
         grid = _snapped(family.grid(dims), family.offered_dims(), name)
-        return cls(name, family.for_dims(grid), grid, whole(seed, "seed", 0, MAX_SEED), independent)
+        return cls(name, family.for_dims(grid), grid, whole(seed, "seed", 0, MAX_SEED), independent, feature_names)
 
     def chains(self) -> list[np.ndarray]:
         """The dimensions, grouped into runs of nested subspaces."""
@@ -58,7 +66,7 @@ class SubspaceRecipe:
         stream = Stream(self.seed, Purpose.SUBSPACE, sample, dim if self.independent else 0)
         return self.family.draw(stream, sample, dim)
 
-    def check_fits(self, shape: tuple[int, ...], samples: int) -> None:
+    def check_fits(self, shape: tuple[int, ...], samples: int, names: tuple[str, ...] = ()) -> None:
         """Refuse data that these subspaces were not made for."""
         ours, theirs = ([side for side in each if side > 1] for each in (self.family.shape, shape))
         if np.prod(shape) != self.family.ambient_dim or (ours != theirs and min(len(ours), len(theirs)) > 1):
@@ -67,11 +75,21 @@ class SubspaceRecipe:
                 f"{format_shape(shape)}; sample them with `shape={format_shape(shape)}`"
             )
         self.family.check_samples(samples)
+        if names and self.feature_names and list(map(key_of, names)) != list(map(key_of, self.feature_names)):
+            raise InputError(
+                "the subspaces are for other columns than the model takes, or for another order of them; sample them "
+                "with the model as `like`"
+            )
 
-    def check_measurable(self, norm: Measure, scale: np.ndarray) -> None:
+    def check_measurable(self, norm: Measure, box: Box) -> None:
+        if self.family.dense and not box.plain:
+            raise InputError(
+                f"{self.name} moves every feature by real amounts, so it cannot keep to `levels`, or to relative, fixed, "
+                "integer or one-hot columns; use a coordinate family"
+            )
         if norm.counts and self.family.dense:
             raise InputError(f"`norm=0` counts coordinates, and {self.name} moves them all; use a coordinate family")
-        if self.family.needs_one_scale and scale.min() < scale.max():
+        if self.family.needs_one_scale and box.scale.min() < box.scale.max():
             raise InputError(f"{self.name} needs one scale for all features; use grassmannian or matrix")
 
     def fields(self) -> dict[str, Any]:
@@ -85,8 +103,9 @@ class SubspaceRecipe:
         }  # fmt: skip
 
     def record(self, materialize: int = 0) -> Subspaces:
+        names = np.array(self.feature_names) if self.feature_names else None
         if not materialize:
-            return Subspaces(**self.fields())
+            return Subspaces(**self.fields(), feature_name=names)
         self.draw(materialize - 1, 1)  # A family may have subspaces for only so many samples.
         shape = (materialize, *[len(self.dims)] * self.independent, self.family.ambient_dim)
         shape += (int(self.dims[-1]),) * self.family.dense
@@ -100,7 +119,7 @@ class SubspaceRecipe:
             return (self._written_out(sample)[None] for sample in range(materialize))
 
         written: dict[str, Any] = {"matrix" if self.family.dense else "order": Rows(shape, blocks)}
-        return Subspaces(**self.fields(), **written)
+        return Subspaces(**self.fields(), **written, feature_name=names)
 
     def _written_out(self, sample: int) -> np.ndarray:
         arrays = []
@@ -121,7 +140,12 @@ class SubspaceRecipe:
             family = FAMILIES.load(record.family, "family").from_stored(shape, stored | record.arrays())
             require(record.family == stored["family"] and record.dim[-1] <= family.largest_dim, "wrong family or /dim")
             recipe = cls(
-                record.family, family.for_dims(record.dim), record.dim, int(stored["seed"]), bool(stored["independent"])
+                record.family,
+                family.for_dims(record.dim),
+                record.dim,
+                int(stored["seed"]),
+                bool(stored["independent"]),
+                () if record.feature_name is None else tuple(record.feature_name.tolist()),
             )
             recipe.draw(0, 1)
         if isinstance(record, Subspaces):

@@ -33,13 +33,13 @@ class RandomThreats:
     box: DeviceBox
     recipe: SubspaceRecipe | None
 
-    def draw(self, values: Tensor, samples: np.ndarray, stream: Stream) -> ThreatModel:
+    def draw(self, values: Tensor, samples: np.ndarray, stream: Stream, relaxed: bool = False) -> ThreatModel:
         """Random subspaces are drawn afresh for each batch, at one of the recipe's dimensions."""
         if self.recipe is None:
-            return whole_space(self.norm, values.flatten(1), self.box)
+            return whole_space(self.norm, values.flatten(1), self.box, relaxed)
         dim = int(self.recipe.dims[stream.integers(len(self.recipe.dims), 1)[0]])
         recipe = replace(self.recipe, seed=int(stream.integers(_SEEDS, 1)[0]))
-        return draw_threat(self.norm, recipe, samples, dim, values.flatten(1), self.box)
+        return draw_threat(self.norm, recipe, samples, dim, values.flatten(1), self.box, relaxed)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Noise:
     sigma: float
 
     def added_to(self, values: Tensor, samples: np.ndarray, stream: Stream) -> Tensor:
-        threat = self.threats.draw(values, samples, stream)
+        threat = self.threats.draw(values, samples, stream, relaxed=True)
         noise = normal_on(values.device, stream, (len(values), threat.dim))
         return threat.inputs(threat.reachable(self.sigma * noise)).reshape(values.shape)
 
