@@ -28,6 +28,7 @@ LINES = [
     f"{ATTACK} -s grassmannian.h5 --norm 2 --eps 9 --method paper-pgd",
     *(f"{ATTACK} -s {family}.h5 --norm 2 --eps 9 --steps 4" for family in ("grassmannian", "fast-dense", "dct")),
     f"attack -m program.pt2 --trust-pickle -d {COLOUR}/data.npz --samples 3 --dims full --norm 2 --eps 9",
+    f"{ATTACK} --dims full --norm 2 --eps 9 --levels 256 --steps 4",
     f"{CERTIFY} --norm 2",
     f"{CERTIFY} --norm inf --method ibp",
     f"{CERTIFY} --norm 2 --method smoothing --sigma 0.1 --draws 50",

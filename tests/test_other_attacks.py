@@ -161,7 +161,7 @@ def test_targets_come_from_files_as_users_save_them(cli, subject, text):
     ("options", "words"),
     [
         ("--target 3", "no index below 3"), ("--target cat", "no class name"), ("--target short.txt", "120 samples"),
-        ("--target high.txt", "the class 7"), ("--target empty.txt", "cannot read"), ("--method fgsm", "needs --eps"),
+        ("--target high.txt", "the class 7"), ("--target empty.txt", "is empty"), ("--method fgsm", "needs --eps"),
         ("--method fgsm --eps 1 --steps 3", "no use for --steps"),
         ("--method square --effort thorough", "no use for --effort"),
         ("--norm 0.5", "inf, 0 or"),

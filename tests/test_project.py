@@ -127,3 +127,9 @@ def test_slurm_and_reading_examples(cli, mlp):
     example(f"SLURM_ARRAY_TASK_ID=0 {task.replace('COUNT=2', 'COUNT=1')}")
     assert load("curves.h5").samples == 10 and list(load("shard-0.h5").shard) == [0, 2]
     assert "d = 784: the median distance is" in example(f"python {EXAMPLES}/read_results.py shard-0.h5 curves.h5")
+
+
+def test_table_example(cli):
+    assert "values                ok" in example(f"{EXAMPLES}/table.sh")
+    answer = load("answer.h5")
+    assert list(answer.eps) == [0.05] and 0 < answer.success.item() <= answer.certified_max.item() < 0.1

@@ -18,6 +18,7 @@ import torch
 import advdim_cli as advdim
 from advdim_cli.commands.main import cli as commands
 from advdim_cli.reporting import progress
+from advdim_cli.store.fingerprint import content
 from helpers import ROOT, shell, trained_cnn
 
 
@@ -31,8 +32,12 @@ def test_calls_and_commands_write_the_same_bytes(cli, colour, pictures):
     data = f"-d {colour}/data.npz"
     model = advdim.train(*pictures, arch="mlp", epochs=5)
     subspaces = advdim.sample_subspaces(like=model, family="patch", place="centre", dims=["8x8", "full"])
-    attack = advdim.attack(model, *pictures, subspaces=subspaces, norm=2, samples=6, save_examples=True)
-    proof = advdim.certify(model, *pictures, subspaces=subspaces, norm=2, samples=6)
+    # A result names its model and its data, so only files of those names give the same bytes.
+    model.save("0.h5")
+    given = {"model": "0.h5", "data": colour / "data.npz", "subspaces": subspaces, "norm": 2, "samples": 6}
+    attack, proof = advdim.attack(**given, save_examples=True), advdim.certify(**given)
+    in_memory = advdim.attack(model, *pictures, subspaces=subspaces, norm=2, samples=6, save_examples=True)
+    assert content(replace(in_memory, model_name="0", data_name="data"), True) == content(attack, True)
     for place, (result, line) in enumerate([
         (model, f"train {data} --arch mlp --epochs 5"),
         (subspaces, "sample-subspaces --like 0.h5 --family patch --place centre --dims 192,full"),
@@ -42,7 +47,7 @@ def test_calls_and_commands_write_the_same_bytes(cli, colour, pictures):
         (advdim.stepsize(norm="inf", eps=8 / 255, dims=50), "stepsize --norm inf --eps 8/255 --dims 50"),
     ]):  # fmt: skip
         result.save(f"call-{place}.h5")
-        cli(f"{line} -o {place}.h5")
+        cli(f"{line} --no-cache -o {place}.h5")
         assert Path(f"call-{place}.h5").read_bytes() == Path(f"{place}.h5").read_bytes(), line
     assert advdim.inspect(attack, "csv") == cli("inspect 2.h5 --format csv").out
     np.testing.assert_array_equal(advdim.load("2.h5").examples, attack.examples)
@@ -105,7 +110,7 @@ def test_a_call_leaves_the_caller_as_it_was(colour, pictures, form):
         ({"method": "square", "steps": 3}, ValueError, "no use for `steps`"),
         ({"bounds": (0, 0.1)}, ValueError, "outside the bounds"),
         ({"samples": 0}, ValueError, "`samples`"),
-        ({"labels": None}, ValueError, "`labels`"),
+        ({"labels": None}, ValueError, "`labels=predicted`"),
         ({"epsilon": 1}, TypeError, "epsilon"),
     ],
 )

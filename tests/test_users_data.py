@@ -118,7 +118,7 @@ def test_per_feature_bounds_in_each_form(cli):
     examples = results[0].examples[:, 0]
     assert (examples >= low[:, None]).all() and (examples <= high[:, None]).all() and examples.min() < 0
     Path("b.csv").write_text("low,high\n0,1\n0,1,5\n")
-    cli.refuses(f"attack {case.options} --dims 9 --norm 1 --bounds b.csv -o x.h5", "line 3")
+    cli.refuses(f"attack {case.options} --dims 9 --norm 1 --bounds b.csv -o x.h5", "row 3")
 
 
 def write_folder(x, y, names, root="photos"):
@@ -225,7 +225,7 @@ def test_other_names_labels_and_storage(cli, arrays, attack, save):
 
 def test_an_array_without_labels_is_not_called_damaged(cli, arrays, attack):
     np.save("x.npy", arrays[0])
-    cli.refuses(f"{attack} -d x.npy -o out.h5", "needs both x and y")
+    cli.refuses(f"{attack} -d x.npy -o out.h5", "has no labels")
 
 
 @pytest.mark.parametrize(
@@ -244,7 +244,7 @@ def test_bounds_as_spreadsheets_save_them(cli, text):
     Path("b.csv").write_text("from,to,scale\n" + "0,1,2\n" * 40)
     cli.refuses(f"{line} -o x.h5", "from, to")
     Path("b.csv").write_text("low\thigh\n" + "0\t1,500\n" * 40)
-    cli.refuses(f"{line} -o x.h5", "line 2")
+    cli.refuses(f"{line} -o x.h5", "1,500 could be")
 
 
 def test_a_class_list_that_does_not_fit_is_not_passed_over(cli, arrays, attack):

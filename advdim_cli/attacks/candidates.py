@@ -91,6 +91,11 @@ class Candidates(Table):
         _, _, gradient = objective.evaluate(threat, sample, origin, target, at_origin=True)
         steepness = threat.steepness(origin, gradient)
         linear = (-objective.clean_margin(sample, target).clamp(max=-0.1) / steepness).clamp(TINY, HUGE)
+        for _ in range(3 * threat.discrete):  # On steps, a linear model gains less from the same radius.
+            gain = total(gradient * threat.steepest(gradient, threat.usable(linear), roughly=True))
+            linear = threat.usable(linear) * (-objective.clean_margin(sample, target) / gain).nan_to_num(1).clamp(
+                1, 1.5
+            )
         radius = threat.usable(torch.minimum(linear, settings.first_radius * threat.diameter()))
         new = cls.at(threat, sample, target, threat.steepest(gradient, radius, roughly=True), radius)
         new.momentum, new.estimate, new.turning = gradient / steepness, linear, torch.full_like(linear, TINY)

@@ -94,7 +94,7 @@ def _largest_radius(
     """A secant search on the logarithms of the share and the radius, which lie nearly on a line."""
     proved, whole = proved.clone(), threat.diameter().clamp_min(_LEAST_RADIUS)
     rows, first = where(proved.isfinite()), _FIRST_RADIUS * whole
-    if not (bounded := bool((threat.high - threat.low).isfinite().all())):
+    if not (bounded := threat.bounded):
         whole = torch.full_like(whole, MAX_BUDGET)
     radius = torch.where(proved > 0, proved * growth, first).minimum(whole)[rows]
     if work and len(cold := where(proved[rows] == 0)):

@@ -23,7 +23,7 @@ _KINDS = {"": "real", "onehot": "one-hot", "one hot": "one-hot", "one_hot": "one
 
 def read_bounds(path: File, dataset: Dataset, defaults: dict[str, Any]) -> dict[str, np.ndarray]:
     """Rows are matched by name where the data has names, and otherwise taken in order."""
-    table = read_table(path)
+    table = read_table(path, ("low", "scale"))
     found = {key: place for key, names in _HEADINGS.items() if (place := table.find(*names)) is not None}
     rows = table.rows()
     _refuse_misspelt(table, found, rows)

@@ -1,16 +1,15 @@
 """Tables as spreadsheets save them. Data, bounds, classes, targets and means are all read through here."""
 
-import csv
 import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import clevercsv
 import numpy as np
 import polars as pl
 
@@ -18,7 +17,7 @@ from advdim_cli.data.names import key_of
 from advdim_cli.errors import InputError, blame
 from advdim_cli.numerics.arrays import File
 
-_HEAD_ROWS = 200
+_HEAD_ROWS, _SNIFFED = 200, 2**15
 _ROW = "row"
 _TRUTH = {"true": "1", "false": "0"}
 _GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
@@ -151,8 +150,8 @@ class Table:
             return cells.collect(engine="streaming")
 
 
-def read_table(path: File) -> Table:
-    """The header is the first row with over half as many cells as the fullest, which passes over any title."""
+def read_table(path: File, headings: tuple[str, ...] = ()) -> Table:
+    """The header is the first row that has one of the `headings`, or else over half as many cells as the fullest."""
     if Path(path).suffix.lower() == ".parquet":
         with blame(f"cannot read {path} as Parquet"):
             return from_frame(str(path), pl.read_parquet(Path(path).read_bytes()))
@@ -160,7 +159,8 @@ def read_table(path: File) -> Table:
     if not (head := replace(whole, cells=whole.cells.head(_HEAD_ROWS)).rows()):
         raise InputError(f"{path} is empty")
     fullest = max(sum(map(bool, cells)) for _, cells in head)
-    row, header = next((row, cells) for row, cells in head if 2 * sum(map(bool, cells)) > fullest)
+    full = [(row, cells) for row, cells in head if 2 * sum(map(bool, cells)) > fullest]
+    row, header = next((each for each in full if set(headings) & set(map(key_of, each[1]))), full[0])
     names = [name for name in header if name]
     if all(map(is_number, names)) and (len(names) == 1 or names != list(map(str, range(len(names))))):
         return replace(whole, cells=whole.cells.filter(pl.col(_ROW) >= row), header=("",) * len(header))
@@ -180,7 +180,7 @@ def from_frame(name: str, frame: Any) -> Table:
 
 def read_list(path: File, headings: tuple[str, ...]) -> list[str]:
     """The column under one of the headings, or else the only column or row."""
-    table = read_table(path)
+    table = read_table(path, headings[:1])
     rows = [cells for _, cells in table.rows()]
     if (column := table.find(*headings)) is not None:
         return [cells[column] for cells in rows]
@@ -198,7 +198,10 @@ def _filled(frame: pl.DataFrame) -> list[tuple[int, list[str]]]:
 
 
 def _cells(path: Path) -> Table:
-    """Every row as text, with one column more than the first rows need, so that a later, longer one shows."""
+    """Every row as text, with one column more than the first rows need, so that a later, longer one shows.
+
+    Of a workbook, that is its largest sheet.
+    """
     if path.suffix.lower() == ".xlsx":
         from python_calamine import CalamineWorkbook
 
@@ -207,20 +210,21 @@ def _cells(path: Path) -> Table:
             sheets = (book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names)
             rows = [
                 [re.sub(r"^(-?\d+)\.0$", r"\1", str(cell)) for cell in row]
-                for row in next(filter(None, sheets), [[""]])
+                for row in max(sheets, key=lambda rows: sum(map(len, rows))) or [[""]]
             ]
         frame = pl.DataFrame(rows, dict.fromkeys(map(str, range(len(rows[0]))), pl.String), orient="row")
-        return Table(str(path), (), frame.lazy().with_row_index(_ROW, 1))
+        return Table(str(path), (), frame.lazy().with_row_index(_ROW, 1), "\t")
 
     with blame(f"cannot read {path} as UTF-8 text"), path.open(encoding="utf-8-sig") as file:
         lines = [line for line in islice(file, _HEAD_ROWS) if line.strip()]
         line_end = "\r" if file.newlines == "\r" else "\n"
     if not lines:
         raise InputError(f"{path} is empty")
-    sniffer, delimiter = csv.Sniffer(), ","
-    sniffer.preferred = ["\t", ";", ","]
-    with suppress(csv.Error):  # One column has no delimiter.
-        delimiter = sniffer.sniff(sorted(lines, key=len)[len(lines) // 2][:4096], "\t;,").delimiter
+    with blame(f"cannot read {path} as a table"):
+        dialect = clevercsv.Detector().detect(
+            "".join(lines[: max(3, _SNIFFED // max(map(len, lines)))]), delimiters=[",", ";", "	"]
+        )
+    delimiter = (dialect and dialect.delimiter) or ","
     width = 1 + max(line.count(delimiter) + 1 for line in lines)
     cells = pl.scan_csv(
         path, has_header=False, separator=delimiter, eol_char=line_end, glob=False, truncate_ragged_lines=True,

@@ -1,6 +1,5 @@
 """What every method of `certify` is: an object whose fields are its settings, and which evaluates batches."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Self
@@ -24,7 +23,7 @@ class Certifier(ABC):
 
     def fitted_to(self, paired: ModelWithData, norm: float, recipe: SubspaceRecipe) -> Self:
         """Refuse what it cannot certify, and fill in the settings that come from the model."""
-        if measure(norm).counts and not all(map(math.isfinite, paired.inputs.box.envelope)):
+        if measure(norm).counts and not np.isfinite((box := paired.inputs.box).high - box.low)[box.movable].all():
             raise InputError("without finite `bounds` one coordinate can move any distance, so `norm=0` proves nothing")
         return self
 

@@ -77,6 +77,10 @@ class CoordinateThreat(ThreatModel):
         room = direction.clamp(self.down, self.up).abs_()
         return self.norm.shrink(direction.abs(), room, radius, SEARCH_ROUNDS).copysign_(direction)
 
+    @property
+    def bounded(self) -> bool:
+        return bool((self.widest < 1 / TINY).all())
+
     def finite_room(self) -> Tensor:
         room = torch.maximum(self.up, -self.down)
         return torch.where(room < 1 / TINY, room, self._far())

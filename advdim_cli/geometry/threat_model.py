@@ -95,6 +95,10 @@ class ThreatModel(ABC):
     def most_gain(self, weights: Tensor, radius: Tensor) -> Tensor:
         """For weights [B, S, n], upper bounds [B, S] on w·(`inputs` − `clean`) within the radius."""
 
+    @property
+    def bounded(self) -> bool:
+        return bool((self.high - self.low).isfinite().all())
+
     def surveyed(self) -> Self:
         """The same threat model, after any work that tightens `extent` and `most_gain`."""
         return self

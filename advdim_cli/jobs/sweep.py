@@ -43,9 +43,7 @@ def sweep_job(
     def stamp() -> Stamp:
         hashes = {
             "samples": digest(selection, inputs.content(samples)),
-            "names": digest(
-                paired.loaded.name, Path(inputs.dataset.name).stem, inputs.feature_names, inputs.dataset.class_names
-            ),
+            "names": digest(inputs.feature_names, inputs.dataset.class_names),
             "files": shard[1] > 1 and inputs.dataset.file_hash(selection),
         }
         return replace(

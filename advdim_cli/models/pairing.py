@@ -163,8 +163,8 @@ def _with_model_classes(
         dataset = replace(dataset, labels=labels, class_names=tuple(map(str, present)), named_labels=True)
     if dataset.labelled and (folder or dataset.named_labels):
         mapping = class_indices(dataset.class_names, folder, listed, loaded.class_names, classes)
-        names = dict(enumerate(known if len(known) == classes else ())) | dict(
-            zip(mapping, dataset.class_names, strict=True)
+        names = dict(zip(mapping, dataset.class_names, strict=True)) | dict(
+            enumerate(known if len(known) == classes else ())
         )
         known = tuple(names.get(index, str(index)) for index in range(classes))
         dataset = replace(dataset, labels=np.asarray(mapping)[dataset.labels])
