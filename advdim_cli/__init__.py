@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from advdim_cli.api.attack import attack
     from advdim_cli.api.certify import certify
     from advdim_cli.api.export import export
+    from advdim_cli.api.find_subspaces import find_subspaces
     from advdim_cli.api.inspect import inspect
     from advdim_cli.api.load import load
     from advdim_cli.api.plot import plot
@@ -24,7 +25,8 @@ from advdim_cli.errors import AdvdimError, InputError, RunError
 
 __version__ = "0.4.0"
 __all__ = [
-    "AdvdimError", "InputError", "RunError", "aggregate", "attack", "certify", "export", "inspect", "load", "plot", "predict",
+    "AdvdimError", "InputError", "RunError", "aggregate", "attack", "certify", "export",
+    "find_subspaces", "inspect", "load", "plot", "predict",
     "sample_subspaces", "stepsize", "train", "verify",
 ]  # fmt: skip
 

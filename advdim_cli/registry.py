@@ -30,6 +30,7 @@ ATTACKS = Registry({
 CERTIFIERS = Registry({
     "ibp": ("evaluators.bounds:IBP", "interval bounds: fast, and loose unless the model was trained for them"),
     "crown": ("evaluators.bounds:Crown", "linear bounds: slower and tighter"),
+    "exact": ("evaluators.exact:Exact", "the true answer by a mixed-integer solver, for small piecewise-linear problems"),
     "smoothing": ("evaluators.smoothing:RandomisedSmoothing", "an ℓ2 radius for the model smoothed by Gaussian noise"),
 })  # fmt: skip
 
@@ -47,6 +48,18 @@ FAMILIES = Registry({
 })  # fmt: skip
 
 
+STORED_FAMILIES = Registry(FAMILIES | {
+    "chosen": ("subspaces.chosen:Chosen", "coordinates from find-subspaces"),
+    "directions": ("subspaces.matrix:Spanned", "dense directions from find-subspaces"),
+})  # fmt: skip
+UNITS = {
+    "basis": "single coordinates, such as a table's columns",
+    "channels": "indices of the first axis",
+    "pixels": "pixels, with all their channels",
+    "patch": "the place of a square",
+    "directions": "dense directions",
+}
+"""What find-subspaces can choose."""
 FIGURES = {
     "curves": "the paper's two panels: success against the budget, raw and rescaled",
     "rescalings": "raw, by the paper's factor, and by one from the model's gradients",
@@ -54,6 +67,7 @@ FIGURES = {
     "distances": "all files together: the median distance against d",
     "exponents": "all files together: fitted exponents against the norm, beside 1/q",
     "examples": "clean input, perturbation and adversarial input, from attack --save-examples",
+    "choice": "what find-subspaces chose, and how it compares with random subspaces",
     "history": "a model's training loss, validation accuracy and learning rate",
 }
 EFFORTS = ("standard", "thorough")

@@ -16,6 +16,7 @@ from advdim_cli.attacks.min_norm import MinNorm
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.certificates import propagation
 from advdim_cli.certificates.layers import activations
+from advdim_cli.certificates.propagation import Effort
 from advdim_cli.certificates.radii import certified_radii
 from advdim_cli.certificates.smoothing import clopper_pearson
 from advdim_cli.certificates.tracing import trace
@@ -118,7 +119,7 @@ def test_every_unit_stays_within_its_bounds(seed, blocks, geometry):
     model, (threat, _) = random_network(seed, blocks), random_region(seed, *geometry)
     layers = trace(model, threat.clean.reshape(-1, *SHAPE), BOX)
     clean, radius = activations(layers, threat.clean), threat.diameter() * 10 ** (-1 - seed % 5 / 3)
-    bounds = propagation.Bounds(layers, clean, propagation.dual_spreads(layers, threat), threat, radius, WORK)
+    bounds = propagation.Bounds(layers, clean, propagation.dual_spreads(layers, threat), threat, radius, Effort(WORK))
     for place in list(range(len(layers))) * 2:
         inputs = threat.clean.clone().requires_grad_()
         values = activations(layers, inputs)[place].flatten(1)
@@ -135,7 +136,7 @@ def test_every_unit_stays_within_its_bounds(seed, blocks, geometry):
 def test_patches_give_the_bounds_that_whole_layers_give(blocks, p):
     model, (threat, _) = random_network(1, blocks), random_region(1, "basis", p)
     layers = trace(model, threat.clean.reshape(-1, *SHAPE), BOX)
-    bounds = propagation.Bounds(layers, activations(layers, threat.clean), {}, threat, threat.diameter() / 20, 0)
+    bounds = propagation.Bounds(layers, activations(layers, threat.clean), {}, threat, threat.diameter() / 20, Effort())
     place, found = max((at, frames) for at in range(len(layers)) if (frames := propagation.frames(layers, at)))
     _, channels, height, width = layers[place].shape
     rows, positions = torch.cartesian_prod(torch.arange(3), torch.arange(height * width)).T

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from advdim_cli.certificates import propagation
 from advdim_cli.certificates.layers import activations
+from advdim_cli.certificates.propagation import Effort
 from advdim_cli.certificates.radii import certified_radii
 from advdim_cli.certificates.tracing import trace
 from advdim_cli.errors import InputError
@@ -86,7 +87,7 @@ def test_bounds_hold_on_a_dense_grid_of_a_plane_for_random_graphs(seed, p):
     grid = grid[grid.norm(p, dim=1) <= 1] * 0.7
     moved, start = activations(layers, threat.inputs(grid[None])[0]), activations(layers, threat.clean)
     bounds = propagation.Bounds(
-        layers, start, propagation.dual_spreads(layers, threat), threat, torch.tensor([[0.7]]), 2**33
+        layers, start, propagation.dual_spreads(layers, threat), threat, torch.tensor([[0.7]]), Effort(2**33)
     )
     for values, origin, (low, high) in zip(moved, start, bounds.changes, strict=True):
         assert (values - origin <= high + 1e-4).all() and (values - origin >= low - 1e-4).all()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from advdim_cli.analysis.curves import make_curves
+from advdim_cli.analysis.findings import open_findings
 from advdim_cli.analysis.merge import Named, differences_of_setting, merge
 from advdim_cli.errors import InputError, RunError
 from advdim_cli.numerics.grids import SAME_BUDGET
@@ -35,8 +36,11 @@ def combine(
             raise InputError(problem)
     attacks = [sweep for _, sweep in wholes if isinstance(sweep, AttackResult)]
     certificates = [sweep for _, sweep in wholes if isinstance(sweep, Certificate)]
+    attacks += filter(None, (each.found(at_budgets=True) for each in certificates))
     attack = reduce(_worse, attacks) if attacks else None
     certificate = reduce(_better, certificates) if certificates else None
+    if certificate:  # Counted afresh for merged shards.
+        certificate = replace(certificate, findings=certificate.findings | open_findings(certificate.status))
     if attack and certificate:
         _refuse_contradiction(attack, certificate)
     return attack, certificate

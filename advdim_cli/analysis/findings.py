@@ -88,3 +88,10 @@ def unlimited_budget_finding(survivors: int, tried: int) -> str:
         f"{survivors} of {tried} samples were not fooled with every dimension and an unlimited budget; the attack "
         "is probably misled, so success is too low"
     )
+
+
+def open_findings(status: np.ndarray) -> dict[str, str]:
+    """For the /status of a certificate."""
+    undecided = np.count_nonzero(status == Status.UNSETTLED)
+    text = f"{undecided} of {status.size} results are left open; a longer --time-limit may close the bracket"
+    return {"open": text} if undecided else {}

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from advdim_cli.analysis.choices import choice_rows, choice_table
 from advdim_cli.analysis.curves import certified_max
 from advdim_cli.store.records import (
     AttackResult,
     Certificate,
+    Choice,
     Curves,
     Distances,
     FixedBudgets,
     Model,
+    Status,
     Stepsizes,
     Subspaces,
     needed_search,
@@ -25,7 +28,7 @@ _TIDY: dict[str, tuple[str, ...]] = {
     Subspaces.kind: ("dim",),
     AttackResult.kind: ("sample", "label", "target", "prediction", "dim", "eps", "distance", "fooled", "status",
              "reached_boundary", "outside_box", "file_name"),
-    Certificate.kind: ("sample", "label", "prediction", "dim", "radius", "smoothed_prediction", "status"),
+    Certificate.kind: ("sample", "label", "prediction", "dim", "radius", "distance", "smoothed_prediction", "status"),
     Curves.kind: ("dim", "eps", "success", "low", "high", "certified_max"),
     Stepsizes.kind: ("dim", "eps", "stepsize"),
 }  # fmt: skip
@@ -34,6 +37,8 @@ _SHORT_GRID = 8
 
 def tidy(record: Record) -> Columns:
     """One row for each combination of the axes."""
+    if isinstance(record, Choice):
+        return choice_rows(record)
     arrays = record.arrays()
     names = [name for name in _TIDY[record.kind] if name in arrays]
     axes = max(map(record.axes, names), key=len)
@@ -50,6 +55,8 @@ def summary(record: Record) -> Columns:
     if isinstance(record, AttackResult):
         rated = record.rated()
         return _attack_summary(rated if len(rated.sample) else record)
+    if isinstance(record, Choice):
+        return choice_table(record)
     if isinstance(record, Certificate):
         return _certificate_summary(record)
     columns = tidy(record)
@@ -96,8 +103,14 @@ def _grid(dims: np.ndarray, budgets: np.ndarray) -> Columns:
 def _certificate_summary(certificate: Certificate) -> Columns:
     if certificate.eps is not None:
         most = certified_max(certificate, certificate.eps).reshape(-1)
-        return _grid(certificate.dim, certificate.eps) | {"certified": 1 - most, "certified_max": most}
+        columns = _grid(certificate.dim, certificate.eps) | {"certified": 1 - most, "certified_max": most}
+        if found := certificate.found():
+            fooled = found.fooled_at(certificate.eps).mean(axis=0).reshape(-1)
+            columns |= {"success": fooled, "open": (most - fooled).round(12)}
+        return columns
     columns = {"dim": certificate.dim, "certified": (certificate.radius > 0).mean(axis=0)}
+    if certificate.distance is not None:
+        columns["open"] = (certificate.status == Status.UNSETTLED).mean(axis=0)
     if certificate.smoothed_prediction is not None:
         columns["abstained"] = (certificate.smoothed_prediction < 0).mean(axis=0)
     return columns | _quantiles("radius", certificate.radius[needed_search(certificate.status)])

@@ -9,15 +9,26 @@ from typing import Any, TextIO
 import numpy as np
 
 from advdim_cli.analysis import tables
+from advdim_cli.analysis.choices import choice_table, scored_text
 from advdim_cli.analysis.curves import wilson_interval
 from advdim_cli.analysis.findings import audit_counts
 from advdim_cli.reporting import log, printable
-from advdim_cli.store.records import NO_ATTACK, AttackResult, Curves, Distances, Model, Result, Sweep, WithRecipe
+from advdim_cli.store.records import (
+    NO_ATTACK,
+    AttackResult,
+    Choice,
+    Curves,
+    Distances,
+    Model,
+    Result,
+    Sweep,
+    WithRecipe,
+)
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record
 from advdim_cli.store.writing import jsonable
 
 _CSV_BLOCK = 2**14
-_HASHES = ("provenance", "fingerprint", "experiment", "selection", "trained_on")
+_HASHES = ("provenance", "fingerprint", "experiment", "selection", "trained_on", "chosen_on_data")
 
 
 def _cell(value: Any) -> str:
@@ -39,6 +50,8 @@ def aligned(columns: tables.Columns) -> str:
 def write_table(record: Record, stream: TextIO) -> None:
     facts = {"kind": record.kind, **tables.attributes(record)}
     findings = facts.pop("findings", {})
+    if isinstance(record, Choice):
+        facts["scores"] = scored_text(record)
     if isinstance(record, Sweep):
         facts["samples"] = len(record.sample)
     facts |= {
@@ -63,13 +76,13 @@ def write_json(record: Record, stream: TextIO) -> None:
     arrays = record.arrays()
     document = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": record.kind, **tables.attributes(record)}
     document["shapes"] = {key: array.shape for key, array in arrays.items()}
-    if isinstance(record, Result):
+    if isinstance(record, Result | Choice):
         columns = tables.summary(record)
         document["summary"] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     document |= {
         key: array
         for key, array in arrays.items()
-        if isinstance(array, np.ndarray) and key not in ("mask", "basis", "trigger")
+        if isinstance(array, np.ndarray) and key not in ("mask", "basis", "trigger", "importance")
     }
     stream.write(json.dumps(jsonable(document), allow_nan=False) + "\n")
 
@@ -179,3 +192,8 @@ def report_curves(curves: Curves) -> None:
         before, after = 100 * curves.spread_raw, 100 * curves.spread_rescaled
         log.info("the curves lie %.1f points apart, and %.1f after rescaling", before, after)
     report_findings(curves)
+
+
+def report_choice(choice: Choice) -> None:
+    log.info("%s\n%s", scored_text(choice), aligned(choice_table(choice)))
+    report_findings(choice)

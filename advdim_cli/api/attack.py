@@ -9,7 +9,15 @@ from advdim_cli.data.targets import Target, class_index, read_targets
 from advdim_cli.errors import InputError
 from advdim_cli.evaluators.attacker import Attacker
 from advdim_cli.jobs.job import Job, checked, directly
-from advdim_cli.jobs.selection import SubspacesSource, SweepOptions, fitted_recipe, given_recipe, seed_of, selected_pair
+from advdim_cli.jobs.selection import (
+    SubspacesSource,
+    SweepOptions,
+    fitted_recipe,
+    given_recipe,
+    seed_of,
+    selected_pair,
+    within_recipe,
+)
 from advdim_cli.jobs.sweep import sweep_job
 from advdim_cli.models.options import ModelSource
 from advdim_cli.models.pairing import ModelWithData
@@ -47,7 +55,8 @@ def attack_job(
     if one_of(precision, ("auto", "float32", "bfloat16"), "precision") == "auto" and effort == "thorough":
         precision = "float32"
 
-    given, paired, seed = given_recipe(subspaces, dims), selected_pair(model, data, labels, options), seed_of(options)
+    options = within_recipe(options, given := given_recipe(subspaces, dims))
+    paired, seed = selected_pair(model, data, labels, options), seed_of(options)
     recipe = fitted_recipe(given, dims, seed, paired.inputs, p)
     chosen.check(p, recipe.dims, recipe.family.dense)
     if not chosen.clips and paired.inputs.box.steps is not None:

@@ -14,16 +14,16 @@ from advdim_cli.numerics.arrays import File
 from advdim_cli.numerics.grids import format_shape
 from advdim_cli.reporting import log
 from advdim_cli.store.output import Output
-from advdim_cli.store.reading import record_of
-from advdim_cli.store.records import AttackResult
+from advdim_cli.store.reading import attack_of
+from advdim_cli.store.records import AttackResult, Sweep
 
 _INDEX = "index.csv"
 _INDEX_COLUMNS = ("file", "sample", "label", "class", "dim", "size", "source")
 
 
-def export(result: AttackResult | File, output: File = "-", *, force: bool = False) -> int:
+def export(result: Sweep | File, output: File = "-", *, force: bool = False) -> int:
     """Write an attack's examples as a folder of PNG files with an index, or as a CSV of rows. Returns how many."""
-    attack = record_of(result, AttackResult)
+    attack = attack_of(result)
     if (first := next(stored_examples(attack), None)) is None:
         raise InputError("this attack fooled no sample, so there is nothing to export")
     if attack.frame or first.clean.ndim > 1:
@@ -53,9 +53,9 @@ def _write_rows(attack: AttackResult, output: Output, force: bool) -> int:
     facts = (
         attack.sample[rows],
         [each.dim for each in examples],
-        np.float32([each.size for each in examples]),
+        np.array([each.size for each in examples], np.float32),
         changed,
-    )  # type: ignore[arg-type]
+    )
     columns = {name: np.asarray(column) for name, column in zip(index, facts, strict=True)}
     # A whole number is written as one, since some readers tell the two apart.
     columns |= {

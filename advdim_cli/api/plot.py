@@ -5,7 +5,7 @@ from advdim_cli.errors import InputError
 from advdim_cli.numerics.arrays import File
 from advdim_cli.registry import FIGURES, one_of
 from advdim_cli.store.reading import named_records
-from advdim_cli.store.records import AttackResult, Certificate, Curves, Model
+from advdim_cli.store.records import AttackResult, Certificate, Choice, Curves, Model
 from advdim_cli.store.schema import Record
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def plot(
 def plottable(results: Sequence[Record | File]) -> list[tuple[str, Record]]:
     if not 0 < len(results) <= _MOST_FILES:
         raise InputError(f"a figure takes from 1 to at most {_MOST_FILES} files; join shards with aggregate first")
-    return list(named_records(results, Curves, AttackResult, Certificate, Model))
+    return list(named_records(results, Curves, AttackResult, Certificate, Model, Choice))
 
 
 def figure_of(files: list[tuple[str, Record]], kind: str | None, sample: int | None, title: str | None) -> "Figure":

@@ -7,19 +7,19 @@ from advdim_cli.jobs.job import as_a_guest, checked
 from advdim_cli.models.options import ModelSource, PairingOptions
 from advdim_cli.models.pairing import pair
 from advdim_cli.numerics.arrays import File
-from advdim_cli.store.reading import record_of
-from advdim_cli.store.records import AttackResult
+from advdim_cli.store.reading import attack_of
+from advdim_cli.store.records import Sweep
 
 
 def verify(
-    result: AttackResult | File,
+    result: Sweep | File,
     model: ModelSource,
     data: Data,
     labels: Labels = None,
     **options: Unpack[PairingOptions],
 ) -> Verdict:
     """Check an attack's stored examples against the plain model. The verdict is true if they all pass."""
-    options, attack = checked(options, PairingOptions), record_of(result, AttackResult)
+    options, attack = checked(options, PairingOptions), attack_of(result)
     if attack.examples is None:
         raise InputError("this attack holds no examples; run it again with `save_examples`")
     if attack.predicted_labels and labels is None:

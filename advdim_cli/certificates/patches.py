@@ -5,7 +5,7 @@ All channels at one position share their patches, so a position is handled as a 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -152,7 +152,9 @@ class Patches:
         return [layer.spread_back(specs.flatten(0, 2)).unflatten(0, specs.shape[:3])]
 
     def _lines(self, lines: Lines, place: int, before: Frame) -> Lines:
-        cropped = {name: self._crop(values, place) for name, values in vars(lines).items() if values is not None}
+        cropped = {
+            name: self._crop(values, place) for name, values in vars(lines).items() if isinstance(values, Tensor)
+        }
         height, width = self.layers[self.layers[place].sources[0]].shape[2:]
         top, left = self._starts(before)
         for name in {"upper_input", "lower_input"} & cropped.keys():
@@ -160,7 +162,7 @@ class Patches:
             down = (flat // width % height - top).clamp(0, before[0].size - 1)
             across = (flat % width - left).clamp(0, before[1].size - 1)
             cropped[name] = (flat // (height * width) * before[0].size + down) * before[1].size + across
-        return Lines(**cropped)
+        return replace(lines, **cropped, kink=None)
 
 
 def measure(layers: list[Layer], found: dict[int, Frame]) -> tuple[int, int]:

@@ -1,18 +1,20 @@
 """Bounds on a network's outputs over a threat model: by intervals (IBP), and by lines passed backwards (CROWN)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import accumulate
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 from torch.func import vmap
 
-from advdim_cli.certificates.layers import PRODUCTS_A_VALUE, Affine, Interval, Layer, Lines, MaxPool, Relu
+from advdim_cli.certificates.forward import forward_bounds, is_small
+from advdim_cli.certificates.layers import PRODUCTS_A_VALUE, Affine, Interval, Layer, Lines, Nonlinear, Relu
 from advdim_cli.certificates.patches import Frame, Patches, frames, measure
 from advdim_cli.geometry.coordinates import CoordinateThreat
 from advdim_cli.geometry.threat_model import ThreatModel
-from advdim_cli.geometry.vectors import largest
+from advdim_cli.geometry.vectors import largest, mix
 from advdim_cli.models.devices import has_float64
 
 _LARGEST_POWER = 8
@@ -20,6 +22,7 @@ _LARGEST_POWER = 8
 _CPU_VALUES_AT_ONCE, _GPU_VALUES_AT_ONCE = 2**21, 2**26
 _FEWEST_CLASSES, _MOST_CLASSES = 32, 1024
 _IBP_WORK = 2**31
+_WORTH_OPTIMISING, _FIRST_TURN, _TURN_DECAY = 0.8, 0.5, 0.8
 
 
 def dual_spreads(layers: list[Layer], threat: ThreatModel) -> dict[int, Tensor]:
@@ -44,11 +47,19 @@ def dual_spreads(layers: list[Layer], threat: ThreatModel) -> dict[int, Tensor]:
     return spreads
 
 
-class Bounds:
-    """One batch at one radius [B, 1]. `clean` holds each layer's activations.
+class Effort(NamedTuple):
+    """With no work, bounds are IBP's."""
 
-    `work` is how many multiplications a sample may spend on tightening each layer backwards. With none, this is IBP.
-    """
+    work: int = 0
+    """How many multiplications a sample may spend on passing each layer's bounds backwards."""
+    hidden: bool = True
+    """Whether hidden layers get that work too, and not only the output."""
+    steps: int = 0
+    """Of gradient descent on the lower slopes of each bound, as in α-CROWN."""
+
+
+class Bounds:
+    """One batch at one radius [B, 1]. `clean` holds each layer's activations."""
 
     def __init__(
         self,
@@ -57,8 +68,10 @@ class Bounds:
         spreads: dict[int, Tensor],
         threat: ThreatModel,
         radius: Tensor,
-        work: int,
+        effort: Effort,
     ) -> None:
+        self._effort, work = effort, effort.work * effort.hidden
+        known = forward_bounds(layers, clean, threat, radius) if effort.work and is_small(threat) else {}
         self._layers, self._clean, self._threat, self._radius = layers, clean, threat, radius
         self._lines: dict[int, Lines] = {}
         self._at_once = _CPU_VALUES_AT_ONCE if radius.device.type == "cpu" else _GPU_VALUES_AT_ONCE
@@ -77,27 +90,39 @@ class Bounds:
                     reach = spreads[place] * radius.reshape(-1, *[1] * len(layer.shape))
                     change = Interval(change.low.fmax(-reach), change.high.fmin(reach))
             else:
-                assert isinstance(layer, Relu | MaxPool)
+                assert isinstance(layer, Nonlinear)
                 source = layer.sources[0]
-                allowed = first_work if first else work
-                if isinstance(layer, Relu) and allowed:
-                    self._tighten(source, layer.looseness(clean[source], self.changes[source]), allowed)
+                if source in known:
+                    low, high = self.changes[source]
+                    self.changes[source] = Interval(low.fmax(known[source].low), high.fmin(known[source].high))
+                allowed = first_work * (source not in known) if first else work
+                if allowed and (looseness := layer.looseness(clean[source], self.changes[source])) is not None:
+                    self._tighten(source, looseness, allowed)
+                    if effort.steps and not first:
+                        self._tighten_units(
+                            source,
+                            cast(Tensor, layer.looseness(clean[source], self.changes[source])),
+                            allowed // effort.steps,
+                            effort.steps,
+                        )
                 change, first = layer.interval(clean[source], self.changes[source]), False
             self.changes.append(change)
 
-    def margin_share(self, label: Tensor, margins: Tensor, work: int) -> Tensor:
-        """[B, 1]: the largest share of any class's margin [B, K] that the radius could use up. Below 1 is a proof."""
-        last, classes = len(self._layers) - 1, margins.shape[1]
+    def margin_shares(self, label: Tensor, margins: Tensor) -> Tensor:
+        """[B, K − 1]: the share of each class's margin [B, K] that the radius could use up, from the class after the
+        label on. Below 1 for all is a proof.
+        """
+        last, classes, work = len(self._layers) - 1, margins.shape[1], self._effort.work
         wrong_classes = (label + torch.arange(1, classes, device=label.device)) % classes
 
-        def shares(chosen: Tensor, through_relaxations: bool) -> Tensor:
+        def shares(chosen: Tensor, through_relaxations: bool, steps: int = 0, counts: Tensor | None = None) -> Tensor:
             def specs(rows: Tensor, columns: slice) -> Tensor:
                 ahead = chosen[rows, columns, None]
                 blank = margins.new_zeros(*ahead.shape[:2], classes)
                 return blank.scatter(2, ahead, 1).scatter(2, label[rows, None].expand_as(ahead), -1)
 
-            counts = torch.full_like(label[:, 0], chosen.shape[1])
-            return self._upper(last, specs, counts, through_relaxations) / margins.gather(1, chosen)
+            counts = torch.full_like(label[:, 0], chosen.shape[1]) if counts is None else counts
+            return self._upper(last, specs, counts, through_relaxations, steps) / margins.gather(1, chosen)
 
         if classes <= _MOST_CLASSES:
             shares_used = shares(wrong_classes, through_relaxations=False)
@@ -109,12 +134,19 @@ class Bounds:
             )
             worst = shares_used.topk(_MOST_CLASSES - 1, dim=1).indices
             shares_used = shares_used.scatter_reduce(1, worst, shares(wrong_classes.gather(1, worst), False), "amin")
-        if work and any(isinstance(layer, Relu | MaxPool) for layer in self._layers):
+        if work and any(isinstance(layer, Nonlinear) for layer in self._layers):
             worst = shares_used.topk(
                 min(classes - 1, _MOST_CLASSES, max(_FEWEST_CLASSES, work // self._costs[-1])), dim=1
             ).indices
             shares_used = shares_used.scatter_reduce(1, worst, shares(wrong_classes.gather(1, worst), True), "amin")
-        return shares_used.amax(dim=1, keepdim=True)
+            if (
+                self._effort.steps
+                and (counts := (shares_used >= _WORTH_OPTIMISING).sum(dim=1).clamp(max=_FEWEST_CLASSES)).any()
+            ):
+                worst = shares_used.topk(int(counts.max()), dim=1).indices
+                optimised = shares(wrong_classes.gather(1, worst), True, 2 * self._effort.steps, counts)
+                shares_used = shares_used.scatter_reduce(1, worst, optimised, "amin")
+        return shares_used
 
     def _tighten(self, place: int, looseness: Tensor, work: int) -> None:
         """Bound the units that can switch from both sides, the loosest first, as far as the work allows."""
@@ -139,11 +171,11 @@ class Bounds:
     def _relaxed(self, place: int) -> Lines:
         if place not in self._lines:
             layer = self._layers[place]
-            assert isinstance(layer, Relu | MaxPool)
+            assert isinstance(layer, Nonlinear)
             self._lines[place] = layer.lines(self._clean[layer.sources[0]], self.changes[layer.sources[0]])
         return self._lines[place]
 
-    def _tighten_units(self, place: int, looseness: Tensor, work: int) -> None:
+    def _tighten_units(self, place: int, looseness: Tensor, work: int, steps: int = 0) -> None:
         counts = (looseness > 0).sum(dim=1).clamp(max=work // (2 * self._costs[place]))
         if not counts.any():
             return
@@ -156,14 +188,19 @@ class Bounds:
             blank = looseness.new_zeros(*chosen.shape[:2], looseness.shape[1])
             return blank.scatter_(2, chosen, signs[:, columns].expand_as(chosen))
 
-        found, (low, high) = self._upper(place, specs, 2 * counts, through_relaxations=True), self.changes[place]
+        found, (low, high) = self._upper(place, specs, 2 * counts, True, steps), self.changes[place]
         self.changes[place] = Interval(
             low.flatten(1).scatter_reduce(1, units, -found[:, 1::2], "amax").view_as(low),
             high.flatten(1).scatter_reduce(1, units, found[:, ::2], "amin").view_as(high),
         )
 
     def _upper(
-        self, place: int, specs: Callable[[Tensor, slice], Tensor], counts: Tensor, through_relaxations: bool
+        self,
+        place: int,
+        specs: Callable[[Tensor, slice], Tensor],
+        counts: Tensor,
+        through_relaxations: bool,
+        steps: int = 0,
     ) -> Tensor:
         """Upper bounds [B, S] on each sample's first `counts` specs of a layer's change, and ∞ for the others.
 
@@ -179,13 +216,51 @@ class Bounds:
             for first in range(0, needed[start], block):
                 columns = slice(first, min(first + block, needed[start]))
                 shaped = specs(rows, columns).unflatten(2, self._layers[place].shape)
-                found[rows, columns] = self._backward(place, shaped, rows, threat, through_relaxations)
+                found[rows, columns] = (
+                    self._optimised(place, shaped, rows, threat, steps)
+                    if steps
+                    else self._backward(place, shaped, rows, threat, through_relaxations)
+                )
             start += len(rows)
         unwanted = torch.arange(needed[0], device=counts.device) >= counts[:, None]
         return found.masked_fill(unwanted | found.isnan(), torch.inf)
 
+    def _optimised(self, last: int, specs: Tensor, rows: Tensor, threat: ThreatModel, steps: int) -> Tensor:
+        """The lowest bound on the way, as each spec turns its own lower lines. Every one of them is valid."""
+        limits = {}
+        for place, layer in enumerate(self._layers[: last + 1]):
+            if (
+                isinstance(layer, Relu)
+                and (lines := self._relaxed(place)).kink
+                and (switches := lines.kink[0][rows, None]).any()
+            ):
+                limits[place] = [(end - lines.lower_slope[rows, None]) * switches for end in (layer.leak, 1)]
+        turns = {place: specs.new_zeros(*specs.shape[:2], low.shape[2]) for place, (low, _) in limits.items()}
+        momenta, best = dict.fromkeys(turns, specs.new_zeros(())), specs.new_full(specs.shape[:2], torch.inf)
+        for step in range(steps if turns else 0):
+            with torch.enable_grad():
+                bound = self._backward(
+                    last, specs, rows, threat, True, {place: each.requires_grad_() for place, each in turns.items()}
+                )
+                if not bound.requires_grad:
+                    break
+                gradients = torch.autograd.grad(bound.sum(), list(turns.values()), materialize_grads=True)
+            best = best.fmin(bound.detach())
+            for (place, turn), gradient in zip(turns.items(), gradients, strict=True):
+                momenta[place] = mix(gradient.nan_to_num_(0, 0, 0).sign_(), momenta[place], 0.3 * bool(step))
+                turns[place] = (
+                    turn.detach() - _FIRST_TURN * _TURN_DECAY ** (step * 10 / steps) * momenta[place]
+                ).clamp(*limits[place])
+        return best.fmin(self._backward(last, specs, rows, threat, True, turns))
+
     def _backward(
-        self, last: int, specs: Tensor, rows: Tensor, threat: ThreatModel, through_relaxations: bool
+        self,
+        last: int,
+        specs: Tensor,
+        rows: Tensor,
+        threat: ThreatModel,
+        through_relaxations: bool,
+        turns: Mapping[int, Tensor] | None = None,
     ) -> Tensor:
         pending, bound = {last: specs}, specs.new_zeros(specs.shape[:2])
         while pending and (place := max(pending)):
@@ -193,7 +268,9 @@ class Bounds:
             if isinstance(layer, Affine):
                 earlier = layer.backward(specs)
             elif through_relaxations:
-                passed, constant = self._relaxed(place).backward(specs, rows, self._layers[layer.sources[0]].shape)
+                passed, constant = self._relaxed(place).backward(
+                    specs, rows, self._layers[layer.sources[0]].shape, (turns or {}).get(place)
+                )
                 earlier, bound = [passed], bound + constant
             else:
                 low, high = (end[rows].flatten(1)[..., None] for end in self.changes[place])

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.certificates.layers import Affine, Layer, activations
-from advdim_cli.certificates.propagation import Bounds, dual_spreads
+from advdim_cli.certificates.forward import is_small
+from advdim_cli.certificates.layers import Affine, Layer, Relu, activations
+from advdim_cli.certificates.propagation import Bounds, Effort, dual_spreads
 from advdim_cli.geometry.secant import Secant
 from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.geometry.vectors import where
@@ -20,11 +21,17 @@ _FIRST_RADIUS = 0.01
 """As a share of the whole box."""
 _SPACING = 2 * torch.finfo(torch.float32).eps
 _LEAST_RADIUS = 1e-20
-_PAST_BUDGET = 1 + 1e-6
+PAST_BUDGET = 1 + 1e-6
 """A budget is proved a little beyond itself, so that rounding it to float32 loses nothing."""
 
-MarginShare = Callable[[Tensor, Tensor, int], Tensor]
-"""Takes rows, their radii and the work allowed; see `Bounds.margin_share`."""
+MarginShare = Callable[[Tensor, Tensor, Effort], Tensor]
+"""Takes rows, their radii and the effort, and gives the largest of `Bounds.margin_shares`."""
+
+
+def clean_margins(logits: Tensor, label: Tensor, slack: float) -> Tensor:
+    """[B, K]: how far the label leads each class beyond rounding, and ∞ for itself."""
+    margins = logits.gather(1, label[:, None]) - logits - slack - _SPACING * logits.amax(dim=1, keepdim=True).abs()
+    return margins.scatter(1, label[:, None], torch.inf)
 
 
 @torch.no_grad()
@@ -36,17 +43,16 @@ def certified_radii(
     budgets: np.ndarray | None,
     work: int,
     slack: float,
+    steps: int = 0,
 ) -> Tensor:
-    """[B, D]. A margin counts only beyond `slack`, which covers rounding in the model's logits."""
+    """[B, D]. A margin counts only beyond `slack`, which covers rounding in the model's logits. See `Effort`."""
     clean = activations(layers, threat.clean)
-    logits = clean[-1].flatten(1)
-    margins = (
-        logits.gather(1, label[:, None]) - logits - slack - _SPACING * logits.amax(dim=1, keepdim=True).abs()
-    ).scatter(1, label[:, None], torch.inf)
+    margins = clean_margins(logits := clean[-1].flatten(1), label, slack)
     radii = logits.new_zeros(len(logits), len(dims))
     if not len(rows := where(margins.amin(dim=1) > 0)):
         return radii
     clean, margins, label, threat = [each[rows] for each in clean], margins[rows], label[rows, None], threat.take(rows)
+    steps *= any(isinstance(layer, Relu) for layer in layers)
     tolerance = _LINEAR_TOLERANCE if all(isinstance(layer, Affine) for layer in layers[1:]) else _TOLERANCE
     # What holds in a subspace holds in every one inside it.
     proved, last_dim = torch.zeros_like(margins[:, :1]), threat.dim
@@ -55,9 +61,20 @@ def certified_radii(
         margin_share = _margin_share(layers, clean, local, label, margins)
         if budgets is None:
             growth = (last_dim / local.dim) ** (1 / min(local.norm.q, 4))
-            proved = _largest_radius(margin_share, local, proved, growth, work, tolerance)
+            proved = _largest_radius(margin_share, local, proved, growth, Effort(work), tolerance)
+            if steps:
+                proved = _largest_radius(margin_share, local, proved, 1.1, Effort(work, steps=steps), tolerance)
         else:
-            proved = _largest_budget(margin_share, budgets, proved, work)
+            # The cheaper bounds are often enough.
+            efforts = [
+                Effort(),
+                *[Effort(work, hidden=False)] * is_small(local),
+                Effort(work),
+                Effort(work, steps=steps),
+            ]
+            proved = _largest_budget(
+                margin_share, budgets, proved, list(dict.fromkeys(efforts)) if work else efforts[:1]
+            )
         radii[rows, column], last_dim = proved[:, 0], local.dim
     return radii
 
@@ -67,29 +84,29 @@ def _margin_share(
 ) -> MarginShare:
     spreads = dual_spreads(layers, threat)
 
-    def margin_share(rows: Tensor, radius: Tensor, work: int) -> Tensor:
+    def margin_share(rows: Tensor, radius: Tensor, effort: Effort) -> Tensor:
         whole = len(rows) == len(label)
         taken = clean if whole else [each[rows] for each in clean]
         bounds = Bounds(
-            layers, taken, {place: each[rows] for place, each in spreads.items()}, threat.take(rows), radius, work
+            layers, taken, {place: each[rows] for place, each in spreads.items()}, threat.take(rows), radius, effort
         )
-        return bounds.margin_share(label[rows], margins[rows], work)
+        return bounds.margin_shares(label[rows], margins[rows]).amax(dim=1, keepdim=True)
 
     return margin_share
 
 
-def _largest_budget(margin_share: MarginShare, budgets: np.ndarray, proved: Tensor, work: int) -> Tensor:
+def _largest_budget(margin_share: MarginShare, budgets: np.ndarray, proved: Tensor, efforts: list[Effort]) -> Tensor:
     proved, hopeful = proved.clone(), torch.ones_like(proved, dtype=torch.bool)
-    for budget in (budgets * _PAST_BUDGET).tolist():
-        for allowed in sorted({0, work}):  # Intervals are far cheaper, and often enough.
+    for budget in (budgets * PAST_BUDGET).tolist():
+        for effort in efforts:
             if len(rows := where(hopeful & (proved < budget))):
-                proved[rows[where(margin_share(rows, torch.full_like(proved[rows], budget), allowed) < 1)]] = budget
+                proved[rows[where(margin_share(rows, torch.full_like(proved[rows], budget), effort) < 1)]] = budget
         hopeful &= proved >= budget
     return proved
 
 
 def _largest_radius(
-    margin_share: MarginShare, threat: ThreatModel, proved: Tensor, growth: float, work: int, tolerance: float
+    margin_share: MarginShare, threat: ThreatModel, proved: Tensor, growth: float, effort: Effort, tolerance: float
 ) -> Tensor:
     """A secant search on the logarithms of the share and the radius, which lie nearly on a line."""
     proved, whole = proved.clone(), threat.diameter().clamp_min(_LEAST_RADIUS)
@@ -97,9 +114,9 @@ def _largest_radius(
     if not (bounded := threat.bounded):
         whole = torch.full_like(whole, MAX_BUDGET)
     radius = torch.where(proved > 0, proved * growth, first).minimum(whole)[rows]
-    if work and len(cold := where(proved[rows] == 0)):
+    if effort.work and len(cold := where(proved[rows] == 0)):
         # Far too large a radius makes every unit switch, which is the dearest probe there is.
-        by_intervals = _largest_radius(margin_share, threat, proved, growth, 0, max(tolerance, 0.3))
+        by_intervals = _largest_radius(margin_share, threat, proved, growth, Effort(), max(tolerance, 0.3))
         radius[cold] = (2 * by_intervals).clamp(min=_LEAST_RADIUS).minimum(whole)[rows[cold]]
     secant = Secant.start(rows, radius.log(), torch.ones_like(radius), proved[rows].log())
     for _ in range(_MOST_PROBES):
@@ -107,7 +124,7 @@ def _largest_radius(
             break
         # The exponential may round below the whole box, which would then never be proved.
         radius = torch.where(secant.x < whole[rows].log(), secant.x.exp(), whole[rows])
-        excess = margin_share(rows, radius, work).clamp(1e-3, 1e30).log()
+        excess = margin_share(rows, radius, effort).clamp(1e-3, 1e30).log()
         holds = excess < 0
         proved[rows] = low = torch.where(holds, torch.maximum(radius, proved[rows]), proved[rows])
         rise = secant.observe(secant.x, excess, ~holds)

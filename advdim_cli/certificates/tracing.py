@@ -14,7 +14,7 @@ from torch.func import functionalize, vjp
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
 from advdim_cli.certificates.guards import is_bounded_rightly, require_agreement, require_traceable
-from advdim_cli.certificates.layers import Affine, Footprint, Function, Layer, MaxPool, Relu
+from advdim_cli.certificates.layers import Affine, Curved, Footprint, Function, Layer, MaxPool, Relu
 from advdim_cli.certificates.patches import PatchTranspose
 from advdim_cli.errors import InputError, blame
 from advdim_cli.models.devices import DeviceBox
@@ -33,8 +33,13 @@ _ELEMENTWISE = {"add", "sub", "rsub", "neg", "mul", "div", *_BATCH_NORMS}
 _WEIGHTED = {"convolution": (0, 1, 2), "addmm": (1, 2, 0), "mm": (0, 1, None), "mv": (0, 1, None)}
 """The places of the input, the weight and the bias among the arguments."""
 _MAX_POOLS = {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3, "adaptive_max_pool2d": 2}
+_CURVED = {
+    "sigmoid": (0.0963, None), "tanh": (0.77, None), "silu": (0.5, -1.2784645), "gelu": (0.8, -0.7517915),
+    "tanh gelu": (0.8, -0.7524614),
+}  # fmt: skip
+"""The largest size of each one's second derivative, and where it has a minimum."""
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones"}
-_SUPPORTED = "linear, convolution, ReLU, pooling, batch-norm and residual layers"
+_SUPPORTED = "linear, convolution, pooling, batch-norm and residual layers, with ReLU, ELU, GELU, SiLU, sigmoid or tanh"
 
 
 def trace(model: Logits, probe: Tensor, box: DeviceBox) -> list[Layer]:
@@ -152,6 +157,13 @@ def _layer(call: _Call, sources: tuple[int, ...]) -> Layer | None:
     pointwise = (Footprint(),) * 2 if output.ndim == 4 and len(output) == 1 else ()
     if name == "relu":
         return Relu(**common, footprints=pointwise)
+    if name == "leaky_relu" and 0 <= (leak := call.argument(1, 0.01)) <= 1:
+        return Relu(**common, footprints=pointwise, leak=leak)
+    if name == "elu" and min(factors := [call.argument(place, 1) for place in (1, 2, 3)]) > 0:
+        return Curved(**common, footprints=pointwise, curvature=math.prod(factors) * factors[2])
+    if name in _CURVED:
+        curvature, lowest_at = _CURVED["tanh gelu" if call.node.kwargs.get("approximate") == "tanh" else name]
+        return Curved(**common, footprints=pointwise, curvature=curvature, lowest_at=lowest_at)
     if name in _MAX_POOLS:
         local = pointwise and name == "max_pool2d_with_indices"
         footprints = _footprints(*_pool_settings(call, 2)) if local else ()

@@ -36,7 +36,7 @@ from advdim_cli.registry import ATTACKS
     options.count("--queries", most=10**7,
                   help="The black-box search's limit for each sample, dimension and budget.  [default: 5000]"),
     click.option("--save-examples", is_flag=True, help="Store the adversarial inputs, for verify and plot."),
-    options.selection,
+    options.selection(),
     options.shard,
     options.device,
     click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), default="auto", show_default=True,

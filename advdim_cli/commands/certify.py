@@ -21,13 +21,15 @@ from advdim_cli.registry import CERTIFIERS
     options.eps("Try only these radii, which is several times faster"),
     click.option("--method", type=click.Choice(list(CERTIFIERS)), metavar="NAME",
                  help="One of the methods above.  [default: crown]"),
-    options.effort("crown: thorough lifts the limit on the work for each layer 64-fold, which helps large networks."),
+    options.effort("crown: thorough optimises the slopes of its lines, and allows 64 times the work for each layer."),
     options.parsed("--sigma", parsing.number, "S",
                  "smoothing: the noise's standard deviation, in the units of --bounds.  [default: the model's "
                  "--noise]"),
     options.count("--draws", most=10**8, help="smoothing: noisy copies of each sample.  [default: 1000]"),
     options.parsed("--alpha", parsing.number, "A", "smoothing: the chance that a radius is wrong.  [default: 0.001]"),
-    options.selection,
+    options.parsed("--time-limit", parsing.number, "SECONDS",
+                   "exact: for each sample and dimension. What is then still undecided is marked open.  [default: 60]"),
+    options.selection(),
     options.shard,
     options.device,
     options.seed,
@@ -42,7 +44,9 @@ def certify(**given: Any) -> None:
 
     CHOICES
 
-    ibp and crown take linear, convolution, ReLU, pooling, batch-norm and residual layers, and name any other.
+    ibp and crown take linear, convolution, pooling, batch-norm and residual layers, with ReLU, LeakyReLU, ELU, GELU,
+    SiLU, sigmoid or tanh, and name any other. exact takes the first two activations, in coordinate subspaces at --norm
+    inf, 1 or 0, and stores the examples that it finds.
     smoothing takes any model, but says nothing of the model without noise.
     """
     output = destination("certificate", given)

@@ -18,6 +18,7 @@ from advdim_cli.commands.attack import attack
 from advdim_cli.commands.certify import certify
 from advdim_cli.commands.completion import completion
 from advdim_cli.commands.export import export
+from advdim_cli.commands.find_subspaces import find_subspaces
 from advdim_cli.commands.inspect import inspect
 from advdim_cli.commands.plot import plot
 from advdim_cli.commands.predict import predict
@@ -46,6 +47,7 @@ class _Group(options.Command, click.Group):
     commands=[
         train,
         sample_subspaces,
+        find_subspaces,
         attack,
         certify,
         aggregate,

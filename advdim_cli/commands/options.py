@@ -120,19 +120,24 @@ def eps(meaning: str, default: str = "", required: bool = False) -> Decorator:
     )
 
 
-def dims(meaning: str, default: str = "") -> Decorator:
-    return parsed("--dims", parsing.words, "DIMS", f"{meaning}: {parsing.DIMS_FORMS}.  {default}".strip())
+def dims(meaning: str, default: str = "", required: bool = False) -> Decorator:
+    return parsed(
+        "--dims", parsing.words, "DIMS", f"{meaning}: {parsing.DIMS_FORMS}.  {default}".strip(), required=required
+    )
 
 
 subspaces = together(
     click.option("-s", "--subspaces", type=FILE, metavar="FILE", help="A file from 'advdim sample-subspaces'."),
     dims("In place of -s, random coordinates"),
 )
-selection = together(
-    count("--samples", help="Take a random subset of this size.  [default: every sample]"),
-    parsed("--index", parsing.span, "A:B", "Take samples A to B-1."),
-    click.option("--ignore-accuracy", is_flag=True, help="Go on even if clean accuracy is no better than chance."),
-)
+
+
+def selection(default: str = "[default: every sample]") -> Decorator:
+    return together(
+        count("--samples", help=f"Take a random subset of this size.  {default}"),
+        parsed("--index", parsing.span, "A:B", "Take samples A to B-1."),
+        click.option("--ignore-accuracy", is_flag=True, help="Go on even if clean accuracy is no better than chance."),
+    )
 
 
 shard = parsed("--shard", parsing.shard, "I/N", "Take part I of N, counted from 0.")

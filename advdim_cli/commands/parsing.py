@@ -11,7 +11,7 @@ from advdim_cli.errors import InputError, blame
 if TYPE_CHECKING:
     import numpy as np
 
-DIMS_FORMS = "16,64,784 or 1%,10% or full or log:COUNT or log:MIN:MAX:COUNT"
+DIMS_FORMS = "16,64,784 or 1%,10% or full or log:COUNT or log:MIN:MAX:COUNT, or 16x16 for a patch"
 EPS_FORMS = "0.3 or 8/255 or a comma list or log:MIN:MAX:COUNT"
 
 

@@ -1,10 +1,11 @@
 """Running a job as a command: caching, resuming, workers, and the tuning of the process."""
 
 import ctypes
+import os
 import platform
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from advdim_cli.errors import InputError
@@ -64,7 +65,9 @@ def run_resumably(make_job: "Callable[..., Job[R]]", given: dict[str, Any], outp
         if workers.from_leader(stamp and output.holds(stamp)):
             return None
         folder = cleanup.enter_context(progress_folder(output, stamp)) if stamp else None
-        if (record := job.work(Execution(workers, folder, trim))) and stamp:
+        with _native_output_to_stderr():
+            record = job.work(Execution(workers, folder, trim))
+        if record and stamp:
             output.save(stamp.on(record), folder)
         return record
 
@@ -72,6 +75,19 @@ def run_resumably(make_job: "Callable[..., Job[R]]", given: dict[str, Any], outp
 def users_code_prints_to_stderr() -> Any:
     """Standard output carries only the result, whatever a model's code prints."""
     return redirect_stdout(sys.stderr)
+
+
+@contextmanager
+def _native_output_to_stderr() -> Iterator[None]:
+    """The solver, or a model's compiled code, may print past sys.stdout."""
+    kept = os.dup(1)
+    try:
+        with suppress(OSError):  # Standard error may be closed.
+            os.dup2(2, 1)
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _keep_freed_memory() -> Callable[[], None]:

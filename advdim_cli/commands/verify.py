@@ -24,10 +24,9 @@ def verify(file: str, **given: Any) -> None:
     relative 1e-4 beyond float32 rounding, and be misclassified, or in its target class. The checks share no code with
     the search. Success after rounding the examples to 8 bits is reported too. Any failure makes the exit status 1.
     """
-    from advdim_cli.store.reading import read
-    from advdim_cli.store.records import AttackResult
+    from advdim_cli.store.reading import attack_of
 
-    attack = read(file, AttackResult)
+    attack = attack_of(file)
     from advdim_cli.analysis.text import aligned
     from advdim_cli.api.verify import verify
     from advdim_cli.evaluators.verification import CHECKS

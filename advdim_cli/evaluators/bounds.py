@@ -29,6 +29,7 @@ _COPIES_OF_ACTIVATIONS = 6
 _FEWEST_ATTACKED, _ROUNDING = 4, 1 - 1e-4
 _PROBES_A_RADIUS = 6
 _PRODUCTS_A_SECOND = 2e10
+OPTIMISING_STEPS = 8
 _WORK = {"standard": 2**33, "thorough": 2**39}
 
 
@@ -39,6 +40,11 @@ class IBP(Certifier):
     @property
     def work(self) -> int:
         """How many multiplications a sample may spend on tightening each layer."""
+        return 0
+
+    @property
+    def steps(self) -> int:
+        """Of the optimisation of slopes."""
         return 0
 
     def fitted_to(self, paired: ModelWithData, norm: float, recipe: SubspaceRecipe) -> Self:
@@ -57,6 +63,10 @@ class Crown(IBP):
     @property
     def work(self) -> int:
         return _WORK[self.effort]
+
+    @property
+    def steps(self) -> int:
+        return OPTIMISING_STEPS * (self.effort == "thorough")
 
 
 @dataclass
@@ -80,7 +90,7 @@ class Bounder(CertifyingEvaluator):
     def _chain(self, threat: ThreatModel, dims: np.ndarray, samples: np.ndarray, label: Tensor) -> Part:
         classifier, budgets = self.experiment.classifier, self.method.eps
         slack = classifier.tolerance * classifier.scale
-        radius = certified_radii(self.layers, threat, label, dims, budgets, self.method.work, slack)
+        radius = certified_radii(self.layers, threat, label, dims, budgets, self.method.work, slack, self.method.steps)
         self._attack(threat, dims, samples, label, radius)
         radii = radius.cpu().double().numpy()
         return {"radius": measure(self.experiment.norm).usable(radii) if budgets is None else radii}

@@ -55,9 +55,9 @@ def examples_panel(attack: AttackResult, sample: int | None) -> Panel:
             level = fooled[row, column].argmax()
             example = examples[column, level]
             reach = float(np.abs(example - clean).max()) or 1.0
-            _show(top, clean, limits, "gray")
-            _show(middle, example - clean, (-reach, reach), "RdBu_r")
-            _show(bottom, example, limits, "gray")
+            show_values(top, clean, limits, "gray")
+            show_values(middle, example - clean, (-reach, reach), "RdBu_r")
+            show_values(bottom, example, limits, "gray")
             size = attack.sizes[row, column, level]
             top.set_title(f"$d$ = {attack.dim[column]:,}")
             middle.set_xlabel(f"largest {reach:.2g}" if (example != clean).any() else "none", size=7)
@@ -106,7 +106,7 @@ def _typical_row(attack: AttackResult, fooled: np.ndarray) -> int:
     return int(ranked[len(ranked) // 2]) if len(ranked) else 0
 
 
-def _show(axes: Axes, values: np.ndarray, limits: tuple[float, ...], colours: str) -> None:
+def show_values(axes: Axes, values: np.ndarray, limits: tuple[float, ...], colours: str) -> None:
     """A colour picture, a plane of values, or a signal."""
     values = np.atleast_1d(values.squeeze())
     if values.ndim == 1:

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from advdim_cli.analysis.combine import combine, curves_alone, mismatch
 from advdim_cli.analysis.curves import make_curves
 from advdim_cli.errors import InputError
+from advdim_cli.figures.choices import choice_panel
 from advdim_cli.figures.comparisons import distances_panel, exponents_panel
 from advdim_cli.figures.curves import curves_panel, rescalings_panel
 from advdim_cli.figures.examples import examples_panel
 from advdim_cli.figures.heatmap import heatmap_panel
 from advdim_cli.figures.history import history_panel
 from advdim_cli.figures.style import Panel
-from advdim_cli.store.records import NO_ATTACK, AttackResult, Certificate, Curves, Model
+from advdim_cli.store.reading import attack_of
+from advdim_cli.store.records import NO_ATTACK, AttackResult, Certificate, Choice, Curves, Model, Subspaces
 from advdim_cli.store.schema import Record
 
 Named = tuple[str, Record]
@@ -28,14 +30,16 @@ def make_panels(files: Sequence[Named], kind: str | None, sample: int | None) ->
 
 
 def _panel(name: str, record: Record, kind: str | None, sample: int | None) -> Panel:
-    kind = kind or ("history" if isinstance(record, Model) else "curves")
+    kind = kind or ("history" if isinstance(record, Model) else "choice" if isinstance(record, Subspaces) else "curves")
     if kind in _ONE_FILE:
         return _ONE_FILE[kind](_curves(name, record, kind))
-    if kind == "examples" and isinstance(record, AttackResult):
-        return examples_panel(record, sample)
+    if kind == "examples" and isinstance(record, AttackResult | Certificate):
+        return examples_panel(attack_of(record), sample)
     if kind == "history" and isinstance(record, Model):
         return history_panel(record)
-    needed = "a model" if kind == "history" else "an attack with examples"
+    if kind == "choice" and isinstance(record, Choice):
+        return choice_panel(record)
+    needed = {"history": "a model", "choice": "a file from find-subspaces"}.get(kind, "an attack with examples")
     raise InputError(f"{name} is of the kind {record.kind}, but `kind={kind}` needs {needed}")
 
 

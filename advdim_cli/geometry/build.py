@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advdim_cli.geometry.coordinates import CoordinateThreat
 from advdim_cli.geometry.dense import DenseThreat
 from advdim_cli.geometry.norms import operators_for
 from advdim_cli.geometry.operators import make_operator
@@ -24,14 +25,20 @@ def make_threat(
 
     A `relaxed` threat model allows real values everywhere, and holds every point that the true one does.
     """
-    (low, high, scale), (norm, threat_type, discrete_type) = box[:3], operators_for(p)
     lists = [basis for basis in bases if isinstance(basis, Coordinates)]
     if not lists:
-        return DenseThreat(norm, dim, clean, low, high, scale, make_operator(bases, dim, scale))
-
+        return DenseThreat(operators_for(p)[0], dim, clean, *box[:3], make_operator(bases, dim, box.scale))
     order = torch.tensor(np.stack([basis.order[:dim] for basis in lists]), device=clean.device)
     usable = torch.tensor([[dim if basis.usable is None else basis.usable] for basis in lists], device=clean.device)
-    reachable = torch.arange(dim, device=clean.device) < usable
+    return coordinate_threat(p, order, clean, box, relaxed, usable)
+
+
+def coordinate_threat(
+    p: float, order: Tensor, clean: Tensor, box: DeviceBox, relaxed: bool = False, usable: Tensor | None = None
+) -> CoordinateThreat:
+    """`order` [B, d] has each row's coordinates, of which it may move the first `usable` [B, 1]."""
+    (low, high, scale), (norm, threat_type, discrete_type), dim = box[:3], operators_for(p), order.shape[1]
+    reachable = (torch.arange(dim, device=clean.device) < (dim if usable is None else usable)).expand_as(order).clone()
     if box.fixed is not None:
         reachable &= ~box.fixed[order]
     if box.relative is not None:

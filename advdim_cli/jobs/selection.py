@@ -1,6 +1,7 @@
 """Which samples and subspaces a sweep is about."""
 
 from collections.abc import Iterable
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class SweepOptions(SelectionOptions, total=False):
     shard: tuple[int, int]
 
 
+Options = TypeVar("Options", bound=SelectionOptions)
+
+
 def seed_of(options: SelectionOptions) -> int:
     return whole(options.get("seed", 0), "seed", 0, MAX_SEED)
 
@@ -42,6 +46,14 @@ def selected_samples(options: SelectionOptions, size: int) -> np.ndarray:
         raise InputError(f"`samples={count}` is more than the {len(chosen)} that there are")
     return (
         np.sort(chosen[Stream(seed_of(options), Purpose.SUBSET).permutation(len(chosen))[:count]]) if count else chosen
+    )
+
+
+def within_recipe(options: Options, recipe: SubspaceRecipe | None) -> Options:
+    """Subspaces that were chosen for some samples select those, unless an option selects others."""
+    only = recipe.family.only_samples() if recipe else None
+    return (
+        options if only is None or options.keys() & {"samples", "index"} else cast(Options, {**options, "index": only})
     )
 
 

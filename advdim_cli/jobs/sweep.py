@@ -43,7 +43,7 @@ def sweep_job(
     def stamp() -> Stamp:
         hashes = {
             "samples": digest(selection, inputs.content(samples)),
-            "names": digest(inputs.feature_names, inputs.dataset.class_names),
+            "names": digest(inputs.feature_names, inputs.dataset.class_names, recipe.chosen_on),
             "files": shard[1] > 1 and inputs.dataset.file_hash(selection),
         }
         return replace(
@@ -54,6 +54,15 @@ def sweep_job(
         classifier, box, findings = checked_classifier(paired, options, precision, compiled)
         evaluator = make_evaluator(Experiment(paired, classifier, box, recipe, norm, seed))
         findings |= evaluator.findings()
+        if (
+            recipe.chosen_on
+            and recipe.chosen_on[0] == inputs.dataset.identity
+            and (shared := np.isin(selection, recipe.chosen_on[1]).sum())
+        ):
+            findings["chosen-on"] = (
+                f"{shared} of these {len(selection)} samples chose the subspaces, so success may be higher than on "
+                "others; /chosen_on in the subspaces file lists them"
+            )
         parts = work_through(evaluator, samples, execution)
         if not execution.workers.leads:
             return None

@@ -34,6 +34,9 @@ class Parts:
                 "the command keeps them on the disk"
             )
 
+    def __iter__(self) -> Iterator[Part]:
+        return iter(self._parts)
+
     def names(self) -> list[str]:
         return list(self._parts[0])
 
@@ -66,6 +69,11 @@ class SavedParts(Parts):
             np.savez(stream, allow_pickle=False, **part)
         self._files.append(self._next_file())
         self.done += len(part["status"])
+
+    def __iter__(self) -> Iterator[Part]:
+        for file in self._files:
+            with np.load(file) as part:
+                yield dict(part)
 
     def names(self) -> list[str]:
         with np.load(self._files[0]) as part:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from os import PathLike, fspath
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import h5py
 import numpy as np
@@ -17,7 +17,7 @@ from advdim_cli.errors import InputError, blame
 from advdim_cli.numerics.arrays import File
 from advdim_cli.store.hdf5 import open_checked, text_checksum
 from advdim_cli.store.migrations import migrated
-from advdim_cli.store.records import KINDS, RECORDS
+from advdim_cli.store.records import KINDS, RECORDS, AttackResult, Certificate, Sweep
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record, Rows, Slot, require
 
 R = TypeVar("R", bound=Record)
@@ -80,6 +80,14 @@ def record_of(source: Record | File, *expected: type[R]) -> R:
     return source
 
 
+def attack_of(source: Record | File) -> AttackResult:
+    """An attack, or the examples of an exact certificate."""
+    record: Sweep = record_of(source, AttackResult, Certificate)
+    if not (attack := record.found() if isinstance(record, Certificate) else record):
+        raise InputError("this certificate holds no examples; give an attack")
+    return cast(AttackResult, attack)
+
+
 def named_records(sources: Iterable[Record | File], *expected: type[R]) -> Iterator[tuple[str, R]]:
     """Each with what a message calls it."""
     for place, source in enumerate(sources, 1):
@@ -109,6 +117,7 @@ def _record_type(file: h5py.File, name: str) -> type[Record]:
     if kind not in KINDS:
         raise InputError(f"{name} is of the unknown kind {kind!r}; upgrade advdim")
     fitting = [each for each in RECORDS if each.kind == kind and each.required_datasets() <= file.keys()]
+    fitting = [each for each in fitting if not any(other is not each and issubclass(other, each) for other in fitting)]
     require(len(fitting) == 1, f"it does not hold the datasets of one {kind}")
     return fitting[0]
 

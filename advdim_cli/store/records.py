@@ -98,9 +98,17 @@ class WithRecipe(Record):
     mask: np.ndarray | None = dataset("mask_index coordinate", np.uint8, "the mask family's masks, as 0 or 1", None)
     sample_dim: np.ndarray | None = dataset("mask_index", np.int64, "the size of each mask, where they differ", None)
     basis: np.ndarray | None = dataset("coordinate direction", np.float32, "the columns of matrix and pca", None)
+    chosen: np.ndarray | None = dataset(
+        "choice dim rank", np.int32, "find-subspaces: the flat coordinates of each subspace, padded with -1", None
+    )
+    chosen_for: np.ndarray | None = dataset(
+        "choice", np.int64, "--per-sample: the sample that each choice is for", None
+    )
 
     def reachable_names(self) -> list[str] | None:
         """The named columns that the attacker can reach, if they are the same for every sample."""
+        if self.feature_name is not None and self.chosen is not None and self.chosen_for is None and len(self.dim) == 1:
+            return self.feature_name[self.chosen[0, 0]].tolist()
         if self.feature_name is None or self.mask is None or len(self.mask) > 1:
             return None
         return self.feature_name[self.mask[0] > 0].tolist()
@@ -121,6 +129,41 @@ class Subspaces(WithRecipe):
 
     def has_axis(self, axis: str) -> bool:
         return bool(self.recipe.get("independent"))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Choice(Subspaces):
+    """From find-subspaces, the worst subspaces that were found, and how attacks in them fared."""
+
+    norm: float = attribute(float, "find-subspaces: p of the budget's norm")
+    budget: float = attribute(float, "find-subspaces: --eps; NaN if the median distance was minimised")
+    chosen_on_data: str = attribute(str, "find-subspaces: hash of the data set")
+    model_name: str = attribute(str, "the model's file, function or published name, without any folder", "")
+    data_name: str = attribute(str, "the same for the data", "")
+    findings: dict[str, str] = json_attribute(dict, "reasons to doubt the result, by the check that found them")
+    chosen_on: np.ndarray = dataset("chosen_on", np.int64, "find-subspaces: the samples that made the choice")
+    scored_on: np.ndarray = dataset(
+        "scored_on", np.int64, "the samples behind the scores: others, unless there are none or each chose for itself"
+    )
+    score: np.ndarray = dataset("dim", np.float64, "success at the budget, or else the median distance")
+    random_score: np.ndarray = dataset("dim", np.float64, "the same in random subspaces")
+    importance: np.ndarray | None = dataset(
+        "coordinate", np.float32, "the share of the clean margin that a coordinate's unit takes away alone, by gradients", None
+    )  # fmt: skip
+    locked: np.ndarray | None = dataset(
+        "lock", np.int64, "--defend: units in the order in which to lock them; first -1, for none", None
+    )
+    locked_worst: np.ndarray | None = dataset(
+        "lock rank", np.int32, "--defend: the worst coordinates that are then left", None
+    )
+    locked_score: np.ndarray | None = dataset("lock", np.float64, "--defend: their score", None)
+    locked_own_score: np.ndarray | None = dataset(
+        "lock", np.float64, "--defend: the same on samples that made the choice", None
+    )
+
+    @property
+    def held_out(self) -> bool:
+        return not np.isin(self.scored_on, self.chosen_on).any()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -167,7 +210,7 @@ class Sweep(Result, WithRecipe):
     status: np.ndarray = dataset(
         "sample dim",
         np.uint8,
-        "how the search went; a certificate has only the first two",
+        "how the search went; in a certificate, unsettled means that exact left it open",
         flags=tuple(status.name.lower() for status in Status),
     )
 
@@ -317,6 +360,24 @@ class Certificate(Sweep):
         "sample dim", np.int64, "smoothing: the smoothed classifier's class; -1 where it abstains", None
     )
 
+    distance: np.ndarray | None = dataset(
+        "sample dim", np.float32, "exact: the size of /examples; inf if none was found. With --eps, not the smallest", None
+    )  # fmt: skip
+    examples: Rows | np.ndarray | None = rows(
+        "sample dim *shape", np.float32, "exact: what the model saw; the clean input if not fooled"
+    )
+    clean: Rows | np.ndarray | None = rows("sample *shape", np.float32, "exact: the clean input")
+
+    def found(self, at_budgets: bool = False) -> AttackResult | None:
+        """The exact method's examples, as an attack's."""
+        if self.distance is None:
+            return None
+        shared = {key: getattr(self, key) for key in Sweep.slots()}
+        shared["status"] = np.where(self.status == Status.UNSETTLED, 0, self.status).astype(np.uint8)
+        if at_budgets and self.eps is not None:
+            return FixedBudgets(**shared, eps=self.eps, fooled=self.distance[..., None] <= self.eps * WITHIN_ROUNDING)
+        return Distances(**shared, distance=self.distance, examples=self.examples, clean=self.clean)
+
     def check(self) -> None:
         super().check()
         require((self.radius >= 0).all(), "a radius is negative or NaN")
@@ -391,6 +452,6 @@ class Stepsizes(Record):
         require((np.isfinite(self.stepsize) & (self.stepsize >= 0)).all(), "a step size is negative or not finite")
 
 
-RECORDS: tuple[type[Record], ...] = (Model, Subspaces, Distances, FixedBudgets, Certificate, Curves, Stepsizes)
+RECORDS: tuple[type[Record], ...] = (Model, Subspaces, Choice, Distances, FixedBudgets, Certificate, Curves, Stepsizes)
 """Those that share a kind differ in the datasets that they require."""
 KINDS = tuple(dict.fromkeys(record.kind for record in RECORDS))

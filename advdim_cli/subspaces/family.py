@@ -10,7 +10,7 @@ import numpy as np
 from advdim_cli.errors import InputError
 from advdim_cli.numerics.grids import Dims, dimension_grid, format_shape
 from advdim_cli.numerics.streams import Stream
-from advdim_cli.registry import FAMILIES
+from advdim_cli.registry import STORED_FAMILIES
 from advdim_cli.subspaces.bases import Basis
 
 MAX_MATRIX_VALUES = 2**27
@@ -75,6 +75,10 @@ class Family(ABC):
         """Refuse dimensions that it cannot give, and drop what they do not need."""
         return self
 
+    def only_samples(self) -> np.ndarray | None:
+        """The samples that have a subspace, if not all do."""
+        return None
+
     def check_samples(self, count: int) -> None:  # noqa: B027
         """Refuse a data set of a size that it was not made for."""
 
@@ -93,4 +97,4 @@ class Family(ABC):
 
 def family_type(name: str) -> type[Family]:
     """For a name in a file. One from a later version has the properties of the base class."""
-    return FAMILIES.load(name, "family") if name in FAMILIES else Family
+    return STORED_FAMILIES.load(name, "family") if name in STORED_FAMILIES else Family

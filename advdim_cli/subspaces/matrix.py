@@ -102,15 +102,15 @@ def _without(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return vectors
 
 
-def principal_components(inputs: np.ndarray) -> np.ndarray:
+def principal_components(inputs: np.ndarray, centred: bool = True) -> np.ndarray:
     """[n, rank]: the directions in which inputs [N, n] vary, by falling variance."""
-    centred = inputs - inputs.mean(axis=0, dtype=np.float64)
-    wide = centred.shape[1] > len(centred)
-    variances, vectors = np.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
+    rows = inputs - inputs.mean(axis=0, dtype=np.float64) * centred
+    wide = rows.shape[1] > len(rows)
+    variances, vectors = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
     vectors = vectors[:, variances > _RANK_TOLERANCE**2 * variances[-1]][:, ::-1]
     if not vectors.size:
         raise InputError("pca needs data that varies, and these samples are all alike")
-    vectors = centred.T @ vectors if wide else vectors
+    vectors = rows.T @ vectors if wide else vectors
     # An eigenvector's sign is arbitrary; fixing it makes the file the same on every machine.
     signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
     return (vectors * signs / np.linalg.norm(vectors, axis=0)).astype(np.float32)

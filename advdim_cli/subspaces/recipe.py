@@ -13,9 +13,9 @@ from advdim_cli.errors import InputError, blame
 from advdim_cli.numerics.grids import MAX_AMBIENT_DIM, Dims, format_shape, whole
 from advdim_cli.numerics.measures import Measure
 from advdim_cli.numerics.streams import Purpose, Stream
-from advdim_cli.registry import FAMILIES, configured
+from advdim_cli.registry import FAMILIES, STORED_FAMILIES, configured
 from advdim_cli.reporting import log
-from advdim_cli.store.records import Subspaces, WithRecipe
+from advdim_cli.store.records import Choice, Subspaces, WithRecipe
 from advdim_cli.store.schema import Rows, require
 from advdim_cli.subspaces.bases import Basis, Coordinates
 from advdim_cli.subspaces.family import Family
@@ -36,6 +36,8 @@ class SubspaceRecipe:
     independent: bool = False
     feature_names: tuple[str, ...] = ()
     """Of the table that it was made for."""
+    chosen_on: tuple[str, np.ndarray] | None = None
+    """The hash of a data set, and its samples that chose these subspaces for all."""
 
     @classmethod
     def plan(
@@ -137,7 +139,7 @@ class SubspaceRecipe:
             stored = record.recipe
             shape = tuple(int(side) for side in stored["shape"])
             require(min(shape) > 0 and record.ambient_dim == math.prod(shape) <= MAX_AMBIENT_DIM, "wrong shape")
-            family = FAMILIES.load(record.family, "family").from_stored(shape, stored | record.arrays())
+            family = STORED_FAMILIES.load(record.family, "family").from_stored(shape, stored | record.arrays())
             require(record.family == stored["family"] and record.dim[-1] <= family.largest_dim, "wrong family or /dim")
             recipe = cls(
                 record.family,
@@ -146,8 +148,12 @@ class SubspaceRecipe:
                 int(stored["seed"]),
                 bool(stored["independent"]),
                 () if record.feature_name is None else tuple(record.feature_name.tolist()),
+                (record.chosen_on_data, record.chosen_on)
+                if isinstance(record, Choice) and record.chosen_for is None
+                else None,
             )
-            recipe.draw(0, 1)
+            only = family.only_samples()
+            recipe.draw(0 if only is None else only[0], 1)
         if isinstance(record, Subspaces):
             recipe._refuse_edits(record.matrix if record.order is None else record.order)
         return recipe

@@ -1,0 +1,1 @@
+"""Searching for the subspaces in which a model is easiest to fool."""
