@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from advdim_cli.api.aggregate import aggregate
     from advdim_cli.api.attack import attack
     from advdim_cli.api.certify import certify
+    from advdim_cli.api.compare import compare
     from advdim_cli.api.export import export
     from advdim_cli.api.find_subspaces import find_subspaces
     from advdim_cli.api.inspect import inspect
     from advdim_cli.api.load import load
     from advdim_cli.api.plot import plot
     from advdim_cli.api.predict import predict
+    from advdim_cli.api.report import report
     from advdim_cli.api.sample_subspaces import sample_subspaces
     from advdim_cli.api.stepsize import stepsize
     from advdim_cli.api.train import train
@@ -25,8 +27,8 @@ from advdim_cli.errors import AdvdimError, InputError, RunError
 
 __version__ = "0.4.0"
 __all__ = [
-    "AdvdimError", "InputError", "RunError", "aggregate", "attack", "certify", "export",
-    "find_subspaces", "inspect", "load", "plot", "predict",
+    "AdvdimError", "InputError", "RunError", "aggregate", "attack", "certify", "compare", "export",
+    "find_subspaces", "inspect", "load", "plot", "predict", "report",
     "sample_subspaces", "stepsize", "train", "verify",
 ]  # fmt: skip
 

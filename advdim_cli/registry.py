@@ -70,6 +70,7 @@ FIGURES = {
     "choice": "what find-subspaces chose, and how it compares with random subspaces",
     "history": "a model's training loss, validation accuracy and learning rate",
 }
+COMPARISON_FORMATS = ("table", "csv", "json", "markdown", "latex")
 EFFORTS = ("standard", "thorough")
 
 

@@ -62,11 +62,17 @@ def flags(name):
     return [f"--{key}={value}" for key, value in options(name).items()]
 
 
+def keywords(name):
+    """For the Python interface."""
+    return {
+        key: parsing.number_list(value, key) if key in ("mean", "std") else value
+        for key, value in options(name).items()
+    }
+
+
 @cache
 def subject(name):
-    given = options(name) | {
-        key: parsing.number_list(options(name)[key], key) for key in {"mean", "std"} & options(name).keys()
-    }
+    given = keywords(name)
     return pair(given.pop("model"), given.pop("data"), None, given | {"device": "cpu"})
 
 

@@ -1,50 +1,126 @@
-"""How far predict is from what an attack then measures, at dimensions that it was not given."""
+"""Calibrates the interval of predict, and measures it on each network with constants from all the others."""
 
-import json
-import subprocess
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+from scipy.optimize import linprog
 
-from measure import ADVDIM, advdim, label, report, scratch, timed
+import advdim_cli as advdim
+import networks
+from advdim_cli.analysis import law, moves
+from advdim_cli.analysis.curves import make_curves
+from advdim_cli.analysis.prediction import predict
+from measure import report, scratch
 
-_SAMPLES = {"madry": 3000, "resnet9": 300, "wong": 1000, "trades": 300}
+SAMPLES = {
+    "plain-mlp": 1000, "lpd-mlp-0.1": 1000, "lpd-mlp-0.3": 1000, "wong": 500, "small-adv": 500, "madry": 300,
+    "sigmoid": 300, "robust-resnet": 150, "tabular": 500, "signal": 300,
+}  # fmt: skip
+NORMS = (math.inf, 2, 1)
 _LEVELS = np.linspace(0.1, 0.9, 9)
+_QUESTIONS = {(3,): (0, 1, 2), (2, 3): (0, 1), (1, 3): (0, 2), (0, 3): (1, 2)}
+"""Of the dimensions n/8, n/4, n/2 and n: those that predict is given, and those that it is asked about."""
+_COVERAGE = 0.95
 
 
-def _compare(given, truth, column):
-    """Errors, widths and coverage at the budgets where 10% to 90% are fooled; declined questions are left out."""
-    distance = truth.distance[:, column]
-    budgets = np.quantile(distance, _LEVELS, method="lower")
-    budgets = np.unique(budgets[np.isfinite(budgets) & (budgets > 0)]).tolist()
-    line = ["predict", "-q", scratch(given), "--dims", str(truth.dim[column]), "--eps", ",".join(map(str, budgets))]
-    printed = subprocess.run([*ADVDIM, *line, "--format", "json"], capture_output=True, text=True).stdout
-    answers = np.atleast_1d(json.loads(printed or "[]"))
-    rows = [((distance <= each["eps"]).mean(), each["success"], each["low"], each["high"]) for each in answers]
-    measured, success, low, high = np.array(rows).reshape(-1, 4).T
-    return np.abs(success - measured), high - low, (low <= measured) & (measured <= high), len(budgets) - len(rows)
+def sweep(name, p):
+    """ADVDIM_SWEEPS names a folder in which they are kept from run to run."""
+    file = Path(os.environ.get("ADVDIM_SWEEPS") or scratch(""), f"{name}-{p}.h5")
+    if not file.exists():
+        dims = ["12.5%", "25%", "50%", "full"]
+        advdim.attack(**networks.keywords(name), samples=SAMPLES[name], dims=dims, norm=p, quiet=True).save(file)
+    return advdim.load(file)
 
 
-def _words(error, width, covered, declined):
-    if not len(error):
-        return f"declines all {declined}"
+def cases(name, p):
+    """The curves that are given, the dimension asked about, and its true distances."""
+    attack = sweep(name, p)
+    for given, asked in _QUESTIONS.items():
+        tables = {key: getattr(attack, key)[:, given] for key in ("distance", "status", "audit")}
+        curves = make_curves(replace(attack, dim=attack.dim[list(given)], **tables))
+        yield from ((curves, int(attack.dim[each]), attack.distance[:, each]) for each in asked)
+
+
+def answers(case):
+    """Covered, width and error, at the budgets where 10% to 90% are fooled; NaN where predict declines."""
+    curves, dim, distance = case
+    budgets = np.quantile(distance[distance > 0], _LEVELS, method="lower")
+    for budget in budgets[np.isfinite(budgets)].tolist():
+        try:
+            answer, true = predict(curves, dim, budget, None), (distance <= budget).mean()
+            yield answer.low <= true <= answer.high, answer.high - answer.low, abs(answer.success - true)
+        except advdim.RunError:
+            yield (math.nan,) * 3
+
+
+def summary(rows):
+    covered, width, error = np.array(rows, float).T
     return (
-        f"error {100 * error.mean():.1f}, at most {100 * error.max():.1f}; width at most {100 * width.max():.0f}; "
-        f"covers {covered.sum()} of {len(covered)}" + f", declines {declined}" * bool(declined)
+        f"covers {np.nanmean(covered):.1%}, median width {100 * np.nanmedian(width):.1f} and error "
+        f"{100 * np.nanmedian(error):.1f} points, declines {np.isnan(width).sum()} of {len(width)}"
     )
 
 
-def prediction(case, p):
-    if case.name not in _SAMPLES:
-        return
-    line = ("attack", *case.flags, "--samples", _SAMPLES[case.name], "--norm", p)
-    advdim(*line, "--dims", "full", output="full.h5")
-    truth = advdim(*line, "--dims", "25%,50%")
-    error, width, covered, declined = zip(*(_compare("full.h5", truth, column) for column in (0, 1)), strict=True)
-    error, width, covered = map(np.concatenate, (error, width, covered))
-    has_goal = p > 1 and case.name in ("madry", "resnet9", "resnet50")
-    met = not sum(declined) and ((error <= 0.05) | covered & (width < 0.25)).all()
-    goal = "within 5, or covered within 25" * has_goal
-    report("9", label(case, p), goal, _words(error, width, covered, sum(declined)), met if has_goal else None)
-    if (case.name, p) == ("madry", 2):
-        seconds = timed(*ADVDIM, "predict", "-q", scratch("full.h5"), "--eps", 2, "--success", 0.5)[0]
-        report("9", "one question, from an attack of 3,000 samples", "", f"{seconds:.2f} s")
+def _errors(case):
+    """For each level, the causes of doubt and the error in the logarithm of the budget."""
+    curves, dim, distance = case
+    for row, move in moves.moves_to(curves, dim)[:1]:
+        for level in _LEVELS:
+            error = abs(
+                np.log(law.budgets_for(curves, level)[row] / np.quantile(distance[distance > 0], level, method="lower"))
+                - move.shift
+            )
+            if np.isfinite(error):
+                yield [*(move.causes.get(cause, 0) for cause in moves.DOUBTS), error]
+
+
+def _fitted(errors, level):
+    """Quantile regression with weights of at least 0, as a linear programme."""
+    from scipy import sparse
+
+    causes, count = errors[:, :-1], len(errors)
+    matrix = sparse.hstack([causes, sparse.eye(count), -sparse.eye(count)])
+    costs = np.r_[np.zeros(causes.shape[1]), np.full(count, level), np.full(count, 1 - level)]
+    return dict(zip(moves.DOUBTS, linprog(costs, A_eq=matrix, b_eq=errors[:, -1]).x.round(3).tolist(), strict=False))
+
+
+def calibrated(every, errors, names):
+    """The lowest quantile at which the intervals, with their sampling error, cover enough on these networks."""
+    table = np.concatenate([errors[name] for name in names])
+    for level in (0.6, 0.7, 0.8, 0.85, 0.9, 0.95):
+        with patch.dict(moves.DOUBTS, doubts := _fitted(table, level)):
+            if (
+                np.nanmean(
+                    [row[0] for name in names for p in NORMS for case in every[name, p] for row in answers(case)]
+                )
+                >= _COVERAGE
+            ):
+                break
+    return doubts
+
+
+def prediction():
+    every = {(name, p): list(cases(name, p)) for name in SAMPLES for p in NORMS}
+    errors = {
+        name: np.array([row for p in NORMS for case in every[name, p] for row in _errors(case)]) for name in SAMPLES
+    }
+    rows = {p: [] for p in NORMS}
+    for name in SAMPLES:
+        with patch.dict(moves.DOUBTS, calibrated(every, errors, SAMPLES.keys() - {name})):
+            own = {p: [row for case in every[name, p] for row in answers(case)] for p in NORMS}
+        report("predict", f"{name}, left out", "", summary([row for each in own.values() for row in each]))
+        for p in NORMS:
+            rows[p] += own[p]
+    for p in NORMS:
+        report(
+            "predict",
+            f"ℓ{p:g}, each network left out",
+            "covers 90% to 99%",
+            summary(rows[p]),
+            0.9 <= np.nanmean(np.array(rows[p], float)[:, 0]) <= 0.99,
+        )
+    print(f"From all networks, for advdim_cli/analysis/moves.py: DOUBTS = {calibrated(every, errors, SAMPLES)}")

@@ -7,7 +7,10 @@ import torch
 
 import attack_targets
 import attacker_targets
+import choice_targets
 import defence_targets
+import exact_targets
+import input_targets
 import prediction_targets
 import search_targets
 import tool_targets
@@ -18,7 +21,6 @@ from networks import DATA, MODELS
 ATTACK_PARTS = {
     "sweep": attack_targets.sweep,
     "gpu": attack_targets.gpu,
-    "predict": prediction_targets.prediction,
 }
 SINGLE_PARTS = {
     "memory": tool_targets.memory,
@@ -31,6 +33,16 @@ SINGLE_PARTS = {
     "exact": search_targets.exact,
     "overhead": search_targets.overhead,
     "bfloat16": search_targets.bfloat16,
+    "predict": prediction_targets.prediction,
+    "published": exact_targets.published,
+    "small-subspaces": exact_targets.small_subspaces,
+    "crown": exact_targets.crown,
+    "alpha-crown": exact_targets.alpha_crown,
+    "columns": choice_targets.columns,
+    "patches": choice_targets.patches,
+    "directions": choice_targets.directions,
+    "levels": input_targets.levels,
+    "tables": input_targets.tables,
     "certificates": defence_targets.certificates,
 }
 TRAINING_PARTS = {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# The paper's Figures 1 to 13, and four experiments past it, written into the current folder.
+# The paper's Figures 1 to 13, and five experiments past it, written into the current folder.
 #
-#   [SIZE=quick|small|paper] reproduce.sh [mnist] [cifar] [imagenet] [norms] [robust] [families] [dense]
+#   [SIZE=quick|small|paper] reproduce.sh [mnist] [cifar] [imagenet] [norms] [robust] [families] [dense] [chosen]
 #
 # With no part named, all run. Every step is cached and resumes, so run it again after a stop.
 #   quick  minutes, with a few samples; its mnist and robust parts need no download
@@ -14,7 +14,7 @@ set -euo pipefail
 
 # Sample counts are for MNIST, CIFAR-10 and ImageNet: in the sweeps, for the paper's own attack, and past the paper.
 case ${SIZE:=quick} in
-  quick) sweep=(60 16 2) slow=(16 4 1) extra=(30 8 2) dims=(8 8 3) recipe=(--epochs 1) MNIST=${MNIST:-mnist-mini} ;;
+  quick) sweep=(24 16 2) slow=(4 4 1) extra=(8 8 2) dims=(6 8 3) recipe=(--epochs 1) MNIST=${MNIST:-mnist-mini} ;;
   small) sweep=(10000 1000 80) slow=(300 50 8) extra=(1000 150 16) dims=(32 32 8) recipe=() ;;
   paper) sweep=(10000 10000 10000) slow=(10000 10000 1000) extra=(10000 10000 1000) dims=(32 32 8) recipe=(--recipe paper) ;;
   *) echo "SIZE is quick, small or paper" >&2 && exit 2 ;;
@@ -157,7 +157,22 @@ dense() {
   advdim plot {basis,fast-dense}-l{inf,2}.h5 --kind distances -o dense.png
 }
 
-parts=(mnist cifar imagenet norms robust families dense)
+# How many dimensions are required? It depends on who picks them.
+chosen() {
+  use_mnist
+  grid=(--dims 8,16,32,64,128,256 --norm 2)
+  advdim find-subspaces "${subject[@]}" "${grid[@]}" --split train -o pixels-for-all.h5
+  advdim find-subspaces "${subject[@]}" "${grid[@]}" --per-sample --samples "${slow[0]}" -o pixels-for-each.h5
+  advdim find-subspaces "${subject[@]}" "${grid[@]}" --split train --family directions -o directions.h5
+  measure random "${slow[0]}" "${grid[@]}"
+  for name in pixels-for-all pixels-for-each directions; do
+    measure "in-$name" "${slow[0]}" -s $name.h5 --norm 2
+  done
+  advdim plot random.h5 in-{pixels-for-all,pixels-for-each,directions}.h5 --kind distances -o chosen.png \
+    --name 'random pixels' --name 'pixels chosen once' --name 'pixels chosen for each digit' --name 'directions chosen once'
+}
+
+parts=(mnist cifar imagenet norms robust families dense chosen)
 for part in "${@:-${parts[@]}}"; do
   [[ " ${parts[*]} " == *" $part "* ]] || { echo "$part is not one of ${parts[*]}" >&2 && exit 2; }
   "$part"

@@ -11,7 +11,7 @@ advdim sample-subspaces --like model.h5 --features 'worst radius,worst texture,w
 
 threat=(-m model.h5 -d test.csv --labels predicted --bounds bounds.csv)
 advdim attack "${threat[@]}" -s supplier.h5 --norm inf --save-examples -o attack.h5
-advdim certify "${threat[@]}" -s supplier.h5 --norm inf --eps 0.05 -o proof.h5
+advdim certify "${threat[@]}" -s supplier.h5 --norm inf --eps 0.05 --method exact -o proof.h5
 
 # success is the share that does flip, and no attacker can flip more than certified_max.
 advdim aggregate attack.h5 proof.h5 -o answer.h5
@@ -19,4 +19,7 @@ advdim inspect answer.h5 --format csv
 
 advdim verify attack.h5 "${threat[@]}"
 advdim export attack.h5 -o changed.csv
-advdim plot attack.h5 --kind examples -o changes.png
+
+# Which three columns would be the worst, and one page for all of it.
+advdim find-subspaces "${threat[@]}" --dims 1,2,3 --norm inf --eps 0.05 -o worst.h5
+advdim report attack.h5 proof.h5 worst.h5 -o report.html

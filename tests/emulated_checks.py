@@ -30,6 +30,7 @@ LINES = [
     f"attack -m program.pt2 --trust-pickle -d {COLOUR}/data.npz --samples 3 --dims full --norm 2 --eps 9",
     f"{ATTACK} --dims full --norm 2 --eps 9 --levels 256 --steps 4",
     f"{CERTIFY} --norm 2",
+    f"{CERTIFY.replace('9,99', '4,20')} --norm inf --eps 0.02,0.1 --method exact",
     f"{CERTIFY} --norm inf --method ibp",
     f"{CERTIFY} --norm 2 --method smoothing --sigma 0.1 --draws 50",
 ]
@@ -59,6 +60,12 @@ def trains(line):
     assert advdim.load("trained.h5").training_loss[-1] < advdim.load("trained.h5").training_loss[0]
 
 
+def chooses(line):
+    for device in ("cpu", "emulated"):
+        command(f"find-subspaces {CNN} --per-sample --samples 3 {line} --device {device} -o {device}.h5")
+    assert advdim.load("emulated.h5").score == advdim.load("cpu.h5").score > 0
+
+
 def follows_the_model(line):
     """`auto` is the device of the model or the data, unless the model cannot run there."""
     network, (x, y) = trained_cnn(COLOUR), pictures()
@@ -81,6 +88,8 @@ def failures():
     for check, line in [
         *((same_on_both_devices, each) for each in LINES),
         (trains, defences),
+        (chooses, "--family patch --dims 9x9 --norm inf --eps 1"),
+        (chooses, "--family pixels --dims 240 --norm inf --eps 1"),
         (follows_the_model, "auto"),
     ]:
         try:

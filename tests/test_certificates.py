@@ -1,6 +1,7 @@
 """Certificates against closed forms, attacks and brute force."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -12,8 +13,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
 
-from advdim_cli.attacks.min_norm import MinNorm
 from advdim_cli.attacks.objective import Objective
+from advdim_cli.attacks.outcome import DistanceOutcome
+from advdim_cli.attacks.search import search
+from advdim_cli.attacks.settings import STANDARD
 from advdim_cli.certificates import propagation
 from advdim_cli.certificates.layers import activations
 from advdim_cli.certificates.propagation import Effort
@@ -104,7 +107,8 @@ def test_no_radius_exceeds_an_attacks_distance(seed, blocks, geometry):
     inputs = threat.clean.reshape(-1, *SHAPE)
     label, layers = model(inputs).argmax(dim=1), trace(model, inputs, BOX)
     objective = Objective(Classifier(model, model, SHAPE), threat.clean, label, range(3), seed)
-    outcome = MinNorm(steps=15, queries=1)(objective, threat, dims)
+    outcome = DistanceOutcome(objective, threat, dims, ())
+    search(objective, threat, outcome, None, replace(STANDARD, most_rounds=2), queries=0)
     intervals, lines = (certified_radii(layers, threat, label, dims, None, work, 1e-6) for work in (0, WORK))
     untied = model(inputs).topk(2).values.diff()[:, 0] < -1e-4
     assert (intervals[untied] > 0).all() and (lines >= 0.97 * intervals).all()
@@ -185,7 +189,7 @@ def test_a_clip_that_helps_the_attacker_is_allowed_for(cli):
 @pytest.mark.parametrize(
     ("forward", "words"),
     [
-        ("return self.net(x)", ["tanh", "net.7 (Tanh)"]),
+        ("return self.net(torch.nn.functional.hardswish(x))", ["hardswish", "the model's forward"]),
         ("return self.net[:7](x * x)[:, :3]", ["mul", "forward"]),
         ("return self.net[:7]((x * 255).round())[:, :3]", ["round"]),
         ("return self.net[:7](x.half().float())[:, :3]", ["_to_copy"]),

@@ -72,15 +72,20 @@ def test_the_gradient_factor_of_a_linear_model_is_its_dual_norms_share(cli, line
 
 
 def test_a_network_that_ignores_small_moves_does_not_get_the_law(cli, linear):
-    x = np.zeros((400, N), np.float32)
-    x[:, 0] = np.random.default_rng(0).uniform(0.05, 1, 400)
-    np.savez("data.npz", x=x, y=np.ones(400, int))
+    x = np.zeros((100, N), np.float32)
+    x[:, 0] = np.random.default_rng(0).uniform(0.05, 1, 100)
+    np.savez("data.npz", x=x, y=np.ones(100, int))
     np.savez("bounds.npz", low=np.r_[0.05, np.full(N - 1, -9)], high=np.full(N, 9), scale=np.r_[1e-6, np.ones(N - 1)])
     line = f"attack -m {linear}/net.py:deaf -d data.npz --bounds bounds.npz --norm inf"
     full, true = cli.make(f"{line} --dims full", "full.h5"), np.median(cli.make(f"{line} --dims 25%").distance)
     assert np.median(full.elasticity) == pytest.approx(3, rel=0.05)
     assert true < 0.5 * 4 * np.median(full.distance)
-    cli.refuses("predict full.h5 --dims 25% --success 0.5", "far from linear", status=1)
+    cli.refuses(
+        "predict full.h5 --dims 25% --success 0.5",
+        "far from linear",
+        "advdim attack -m net.py:deaf -d data.npz --bounds bounds.npz --norm inf --dims 128",
+        status=1,
+    )
     cli(f"{line} --dims 50%,full -o two.h5")
     assert ask(cli, "two.h5 --dims 25% --success 0.5")["eps"] == pytest.approx(true, rel=0.1)
 
@@ -144,14 +149,15 @@ def test_one_feature_that_matters_most_gives_no_confident_wrong_answer(cli):
     torch.save({"1.weight": torch.tensor(np.stack([0 * weights, weights])), "1.bias": torch.zeros(2)}, "linear.pt")
     line = "attack -m linear --weights linear.pt -d data.npz --bounds none --norm 2"
     cli(f"{line} --dims full -o full.h5")
-    distance = cli.make(f"{line} --dims 20").distance
+    distance, answered = cli.make(f"{line} --dims 20").distance, 0
     for budget in (0.1, 0.3, 1, 3, 10):
         printed = cli(f"predict full.h5 --dims 20 --eps {budget} --format json", status=None)
         if printed.out:
-            answer = json.loads(printed.out)
+            answer, answered = json.loads(printed.out), answered + 1
             assert answer["low"] <= (distance <= budget).mean() <= answer["high"]
         else:
             assert "anywhere from" in printed.err
+    assert answered
 
 
 def test_at_a_measured_dimension_the_answer_is_the_files_own_count(cli):

@@ -132,4 +132,12 @@ def test_slurm_and_reading_examples(cli, mlp):
 def test_table_example(cli):
     assert "values                ok" in example(f"{EXAMPLES}/table.sh")
     answer = load("answer.h5")
-    assert list(answer.eps) == [0.05] and 0 < answer.success.item() <= answer.certified_max.item() < 0.1
+    assert list(answer.eps) == [0.05] and 0 < answer.success.item() == answer.certified_max.item() < 0.1
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert f"by 5% each flips {answer.success.item():.1%} of decisions" in page and "The dangerous dimensions" in page
+
+
+def test_three_models_example(cli):
+    example(f"EPOCHS=2 SAMPLES=40 {EXAMPLES}/three_models.sh")
+    assert Path("models.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("models.tex").read_text(encoding="utf-8").count("Adversarial training & ") == 2

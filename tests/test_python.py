@@ -19,7 +19,7 @@ import advdim_cli as advdim
 from advdim_cli.commands.main import cli as commands
 from advdim_cli.reporting import progress
 from advdim_cli.store.fingerprint import content
-from helpers import ROOT, shell, trained_cnn
+from helpers import ROOT, load, shell, trained_cnn
 
 
 @pytest.fixture
@@ -43,11 +43,11 @@ def test_calls_and_commands_write_the_same_bytes(cli, colour, pictures):
         (subspaces, "sample-subspaces --like 0.h5 --family patch --place centre --dims 192,full"),
         (attack, f"attack -m 0.h5 {data} -s 1.h5 --norm 2 --samples 6 --save-examples"),
         (proof, f"certify -m 0.h5 {data} -s 1.h5 --norm 2 --samples 6"),
-        (advdim.aggregate(attack, proof, eps=[1, 2]), "aggregate 2.h5 3.h5 --eps 1,2"),
+        (advdim.aggregate(proof, eps=[1, 2]), "aggregate 3.h5 --eps 1,2"),
         (advdim.stepsize(norm="inf", eps=8 / 255, dims=50), "stepsize --norm inf --eps 8/255 --dims 50"),
     ]):  # fmt: skip
-        result.save(f"call-{place}.h5")
         cli(f"{line} --no-cache -o {place}.h5")
+        replace(result, command_line=load(f"{place}.h5").command_line).save(f"call-{place}.h5")
         assert Path(f"call-{place}.h5").read_bytes() == Path(f"{place}.h5").read_bytes(), line
     assert advdim.inspect(attack, "csv") == cli("inspect 2.h5 --format csv").out
     np.testing.assert_array_equal(advdim.load("2.h5").examples, attack.examples)
@@ -131,7 +131,7 @@ def test_importing_is_light_and_every_command_has_its_function():
             if rest and not shared:  # A family's options are checked by the family.
                 continue
             keywords = {*signature.parameters, *(key for each in shared for key in each.__annotations__)}
-            of_files = {"output", "force", "no_cache", "file", "files", "form", "dpi"}
+            of_files = {"output", "force", "no_cache", "file", "files", "form", "dpi", "format"}
             assert {each.name for each in command.params if each.expose_value} - of_files <= keywords, name
 
 

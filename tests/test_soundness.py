@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from advdim_cli.certificates import propagation
-from advdim_cli.certificates.layers import activations
+from advdim_cli.certificates.layers import Interval, Nonlinear, activations
 from advdim_cli.certificates.propagation import Effort
 from advdim_cli.certificates.radii import certified_radii
 from advdim_cli.certificates.tracing import trace
@@ -64,12 +64,43 @@ def random_layer(random):
     )  # fmt: skip
 
 
-@settings(max_examples=50, phases=[Phase.generate])
-@given(st.integers(0, 10**6), st.sampled_from([1, 2, np.inf]))
-def test_bounds_hold_on_a_dense_grid_of_a_plane_for_random_graphs(seed, p):
+CURVED = [
+    nn.Sigmoid(), nn.Tanh(), nn.ELU(), nn.ELU(2.5), nn.SELU(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(),
+]  # fmt: skip
+PIECEWISE_LINEAR = [nn.ReLU(), nn.ReLU(), nn.LeakyReLU(0.2)]
+
+
+@pytest.mark.parametrize("activation", [*CURVED, *PIECEWISE_LINEAR[1:]], ids=str)
+def test_each_activations_interval_lines_and_band_hold(activation):
+    random = torch.Generator().manual_seed(0)
+    box = DeviceBox(*(torch.full((2,), value) for value in (-3.0, 3.0, 1.0)))
+    layer = next(
+        each
+        for each in trace(Logits(nn.Sequential(activation, nn.Linear(2, 2))), torch.zeros(2, 2), box)
+        if isinstance(each, Nonlinear)
+    )
+    clean = 3 * torch.randn(4000, 1, 1, generator=random)
+    change = Interval(*(sign * (2.5 * torch.randn(4000, 1, 1, generator=random) - 1).exp() for sign in (-1, 1)))
+    moves = change.low + torch.linspace(0, 1, 301) * (change.high - change.low)
+    true = activation(clean.double() + moves) - activation(clean.double())
+    lines, (slope, band), ends = layer.lines(clean, change), layer.band(clean, change), layer.interval(clean, change)
+    above, below = (
+        a[..., None] * moves + b[..., None]
+        for a, b in ((lines.upper_slope, lines.upper_offset), (lines.lower_slope, lines.lower_offset))
+    )
+    for low, high in (ends, (below, above), (slope * moves + band.low, slope * moves + band.high)):
+        assert ((low - true).maximum(true - high) <= 1e-6 * (1 + moves.abs() + clean.abs())).all()
+    assert ((above - below).mean(dim=2) / (ends.high - ends.low + 1e-4)[..., 0]).median() < 0.3
+
+
+@settings(max_examples=60, phases=[Phase.generate])
+@given(st.integers(0, 10**6), st.sampled_from([1, 2, np.inf]), st.booleans(), st.sampled_from([0, 4]))
+def test_bounds_hold_on_a_dense_grid_of_a_plane_for_random_graphs(seed, p, curved, steps):
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    body = nn.Sequential(*(each for _ in range(3) for each in (random_layer(random), nn.ReLU())), nn.Flatten()).eval()
+    offered = PIECEWISE_LINEAR + CURVED * curved
+    pairs = ((random_layer(random), offered[random.integers(len(offered))]) for _ in range(3))
+    body = nn.Sequential(*itertools.chain(*pairs), nn.Flatten()).eval()
     clean = torch.rand(1, *SHAPE)
     try:
         model = Logits(body.append(nn.Linear(body(clean).shape[1], 3, bias=False))).requires_grad_(False)
@@ -87,12 +118,17 @@ def test_bounds_hold_on_a_dense_grid_of_a_plane_for_random_graphs(seed, p):
     grid = grid[grid.norm(p, dim=1) <= 1] * 0.7
     moved, start = activations(layers, threat.inputs(grid[None])[0]), activations(layers, threat.clean)
     bounds = propagation.Bounds(
-        layers, start, propagation.dual_spreads(layers, threat), threat, torch.tensor([[0.7]]), Effort(2**33)
+        layers,
+        start,
+        propagation.dual_spreads(layers, threat),
+        threat,
+        torch.tensor([[0.7]]),
+        Effort(2**33, steps=steps),
     )
     for values, origin, (low, high) in zip(moved, start, bounds.changes, strict=True):
         assert (values - origin <= high + 1e-4).all() and (values - origin >= low - 1e-4).all()
     label = model(clean).argmax(dim=1)
-    radius = certified_radii(layers, threat, label, np.array([2]), None, 2**33, 1e-6)
+    radius = certified_radii(layers, threat, label, np.array([2]), None, 2**33, 1e-6, steps)
     assert (moved[-1].flatten(1).argmax(dim=1) == label)[grid.norm(p, dim=1) < radius[0]].all()
 
 

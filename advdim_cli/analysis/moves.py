@@ -1,7 +1,4 @@
-"""How far along the budget's axis one dimension's curve lies from another's, and how much that is in doubt.
-
-The doubts are empirical; docs/predict.md says where they come from. Each is for an e-fold of d, unless it says not.
-"""
+"""How far along the budget's axis one dimension's curve lies from another's, and how much that is in doubt."""
 
 import math
 from typing import NamedTuple
@@ -12,51 +9,76 @@ from advdim_cli.analysis import law
 from advdim_cli.store.records import Curves
 
 _SHARES = (0.1, 0.25, 0.5, 0.75)
-_DOUBT, _DOUBT_OF_BENDING = 0.025, 0.17
-"""On a linear margin, and what a margin that ignores all small moves adds."""
-_L1_DOUBT, _L1_DOUBT_OF_BENDING = 0.09, 0.8
-_DOUBT_OF_CHOICE, _SKEW_OF_CHOICE = 0.055, 0.1
-"""From ℓ2 down, a bent margin offers several directions, so a small subspace more often beats the factor."""
-_NEAR, _DOUBT_OF_THE_BOX = math.log(4), 0.15
-"""Beyond a near dimension, if the typical budget saturates the box."""
-_HARMLESS_SCATTER = 0.2
-"""In all. Beyond it, the luck of the draw changes the curve's shape, as when a few features matter most."""
-_DOUBT_OF_A_SLOPE, _DOUBT_WITHOUT_LAW, _DOUBT_BETWEEN = 0.1, 0.25, 0.06
+DOUBTS = {
+    "distance": 0.02,
+    "bending": 0.1,
+    "sparseness": 0.1,
+    "box": 0.1,
+    "scatter": 0.5,
+    "no law": 0.1,
+    "between": 0.05,
+}
+"""The interval's half-width in log ε, for a unit of each cause. benchmarks/prediction_targets.py calibrates them."""
 
 
 class Move(NamedTuple):
-    """Logarithms of factors on the budget. The truth lies within `doubt` of `shift` + `skew`."""
+    """`shift` is the logarithm of the factor on the budget."""
 
     shift: float
-    doubt: float
-    skew: float = 0
+    causes: dict[str, float]
+
+    @property
+    def doubt(self) -> float:
+        return sum(DOUBTS[cause] * amount for cause, amount in self.causes.items())
 
 
-def moves_between(curves: Curves, larger: int, dim: float) -> tuple[Move, Move] | None:
-    """To a dimension from the rows below and above it, if their curves share a level."""
-    rise, fall = math.log(dim / curves.dim[larger - 1]), math.log(curves.dim[larger] / dim)
-    slope, doubt = _slope(curves, larger - 1, larger), _DOUBT_BETWEEN * rise * fall
-    return None if math.isnan(slope) else (Move(slope * rise, doubt), Move(-slope * fall, doubt))
+def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
+    """From the measured dimensions on each side of this one, or from the nearest; none if nothing tells."""
+    dims = curves.dim
+    if dims[0] < dim < dims[-1]:
+        larger = int(dims.searchsorted(dim))
+        rise, fall = math.log(dim / dims[larger - 1]), math.log(dims[larger] / dim)
+        slope, causes = _slope(curves, larger - 1, larger), {"between": rise * fall}
+        return (
+            []
+            if math.isnan(slope)
+            else [(larger - 1, Move(slope * rise, causes)), (larger, Move(-slope * fall, causes))]
+        )
 
-
-def move_beyond(curves: Curves, dim: float) -> Move | None:
-    """From the nearest measured dimension to one outside them, if anything tells."""
-    below = dim < curves.dim[0]
-    distance, slope = math.log(dim / curves.dim[0 if below else -1]), _slope_at_end(curves, below)
-    if not (move := _by_gradients(curves, dim, distance, slope)):
-        if math.isnan(slope):
-            return None
-        doubt = _DOUBT_OF_A_SLOPE if abs(slope - curves.exponent_theory) < 0.15 else _DOUBT_WITHOUT_LAW
-        move = Move(slope * distance, doubt * abs(distance) * max(1, abs(distance) / 2))
-    if not below:
-        return move
-    typical = law.budgets_for(curves, 0.5)[0] * math.exp(-move.shift)
-    filled = np.fmin(1, typical / law.saturation_of(curves, np.array([dim]))[0])
-    doubt = _DOUBT_OF_THE_BOX * filled * max(0, -distance - _NEAR)
+    row = 0 if dim < dims[0] else len(dims) - 1
+    distance, slope, by_law = (
+        math.log(dim / dims[row]),
+        _slope_at_end(curves, dim < dims[0]),
+        _exponent_by_law(curves, dim),
+    )
+    if math.isnan(slope) and math.isnan(by_law):
+        return []
+    shift, length = float(np.nanmean([slope, by_law])) * distance, abs(distance)
+    typical = law.budgets_for(curves, 0.5)[row] * math.exp(-shift)
+    causes = {
+        "distance": length,
+        "box": length * float(np.fmin(1, typical / law.saturation_of(curves, np.array([dim]))[0])),
+    }
+    if math.isnan(by_law):
+        causes["no law"] = length
+    else:
+        causes |= {
+            "bending": length * (1 - law.linearity(curves.elasticity, curves.norm)),
+            "sparseness": length * max(0, 2 / curves.norm - 1),
+        }
     if curves.rung is not None and curves.gradient_scatter is not None:
-        excess = max(0, np.interp(math.log(dim), np.log(curves.rung), curves.gradient_scatter) - _HARMLESS_SCATTER)
-        doubt += excess + excess**2
-    return move._replace(doubt=move.doubt + doubt)
+        # The luck of the draw changes the curve's shape where a few features matter most.
+        scatter = np.interp(np.log([dim, dims[row]]), np.log(curves.rung), curves.gradient_scatter)
+        causes["scatter"] = float(abs(scatter[0] ** 2 - scatter[1] ** 2))
+    return [(row, Move(shift, causes))]
+
+
+def _exponent_by_law(curves: Curves, dim: float) -> float:
+    # Above the largest dimension, the gradients' factor goes on as it ends.
+    pair = np.array([dim, curves.dim[0]] if dim < curves.dim[0] else [curves.dim[-1] / 2, curves.dim[-1]])
+    if pair[0] < 1 or not law.trusts_gradients(curves) or (factors := law.gradient_factor(curves, pair)) is None:
+        return math.nan
+    return math.log(factors[0] / factors[1]) / math.log(pair[0] / pair[1])
 
 
 def why_no_move(curves: Curves) -> str:
@@ -65,21 +87,6 @@ def why_no_move(curves: Curves) -> str:
     if math.isnan(curves.elasticity):
         return "the law fails on networks that ignore small moves, and only min-norm tells whether this is one"
     return f"this network is far from linear (its elasticity is {curves.elasticity:.1f}), so the law cannot be trusted"
-
-
-def _by_gradients(curves: Curves, dim: float, distance: float, slope: float) -> Move | None:
-    # Above the largest dimension, the gradients' factor goes on as it ends.
-    pair = np.array([dim, curves.dim[0]] if distance < 0 else [curves.dim[-1] / 2, curves.dim[-1]])
-    if pair[0] < 1 or not law.trusts_gradients(curves) or (factors := law.gradient_factor(curves, pair)) is None:
-        return None
-    exponent = math.log(factors[0] / factors[1]) / math.log(pair[0] / pair[1])
-    bending = 1 - min(law.linearity(curves.elasticity, curves.norm), 1 / curves.elasticity)
-    sparseness, choice = max(0, 2 / curves.norm - 1), bending * min(1, 2 / curves.norm)
-    doubt = _DOUBT + _DOUBT_OF_BENDING * bending + sparseness * (_L1_DOUBT + _L1_DOUBT_OF_BENDING * bending)
-    if math.isfinite(slope):
-        return Move((slope + exponent) / 2 * distance, (doubt + abs(slope - exponent) / 2) * abs(distance))
-    doubt += _DOUBT_OF_CHOICE * choice
-    return Move(exponent * distance, doubt * abs(distance), -_SKEW_OF_CHOICE * choice * distance)
 
 
 def _slope_at_end(curves: Curves, lower_end: bool) -> float:

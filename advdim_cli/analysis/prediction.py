@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from advdim_cli.analysis.command_lines import attack_at
 from advdim_cli.analysis.surface import Band, Surface
 from advdim_cli.errors import InputError, RunError
 from advdim_cli.store.records import NO_ATTACK, Curves
@@ -58,13 +59,13 @@ def predict(curves: Curves, dim: int | None, budget: float | None, success: floa
 def _mend(surface: Surface, dim: float) -> str:
     curves = surface.curves
     if dim in curves.dim:
-        return "attack more samples, or aggregate a min-norm attack without `eps`"
+        return f"more samples or budgets would tell: {attack_at(curves, f'{dim:g}')}"
     reason = (
         "the law is weak below ℓ2"
         if curves.norm < 2
         else "the box, the luck of the subspace or too few samples leave it open"
     )
-    return f"{reason}, so attack at d = {dim:g} itself"
+    return f"{reason}; this would answer: {attack_at(curves, f'{dim:g}')}"
 
 
 def _crossings(band: Band, level: float, locate: Callable[[int, int], float]) -> list[float]:
@@ -106,10 +107,15 @@ def _dim_for(surface: Surface, budget: float, success: float) -> tuple[int, floa
         raise RunError(
             f"at this budget, success is only {band.success[-1]:.1%} ({band.low[-1]:.1%} to {band.high[-1]:.1%}) even "
             f"at d = {highest}"
-            + ("" if highest == surface.curves.ambient_dim else ", and nothing tells what lies above")
+            + (
+                ""
+                if highest == surface.curves.ambient_dim
+                else f", and nothing tells what lies above; this would answer: {attack_at(surface.curves, f'log:{highest}:full:6')}"
+            )
         )
     if found < lowest:
-        raise RunError(f"d = {lowest} is already enough, and nothing tells what lies below; attack smaller dimensions")
+        mend = attack_at(surface.curves, f"log:1:{lowest}:8")
+        raise RunError(f"d = {lowest} is already enough, and nothing tells what lies below; this would answer: {mend}")
     if min(high, highest) > WIDEST_RATIO * low:
         raise RunError(f"the dimension could be anything from {low:g} to {high:g}; {_mend(surface, found)}")
     return int(found), low, high

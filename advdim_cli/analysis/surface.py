@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from advdim_cli.analysis import law
-from advdim_cli.analysis.moves import Move, move_beyond, moves_between, why_no_move
+from advdim_cli.analysis.command_lines import attack_at
+from advdim_cli.analysis.moves import Move, moves_to, why_no_move
 from advdim_cli.errors import RunError
 from advdim_cli.numerics.measures import measure
 from advdim_cli.store.records import Curves
@@ -19,7 +20,6 @@ from advdim_cli.store.records import Curves
 FURTHEST = 256
 """The largest ratio between a dimension and the nearest measured one."""
 _FINE_GRID = 1.3
-_HALF_COUNTED = 0.75
 
 
 class Band(NamedTuple):
@@ -50,10 +50,8 @@ class Surface:
     def reach(self) -> tuple[int, int]:
         """The dimensions for which `band` has an answer."""
         dims = self.curves.dim
-        lowest = max(1, math.ceil(dims[0] / FURTHEST)) if move_beyond(self.curves, dims[0] / 2) else dims[0]
-        highest = (
-            min(self.curves.ambient_dim, dims[-1] * FURTHEST) if move_beyond(self.curves, dims[-1] * 2) else dims[-1]
-        )
+        lowest = max(1, math.ceil(dims[0] / FURTHEST)) if moves_to(self.curves, dims[0] / 2) else dims[0]
+        highest = min(self.curves.ambient_dim, dims[-1] * FURTHEST) if moves_to(self.curves, dims[-1] * 2) else dims[-1]
         return int(lowest), int(highest)
 
     def _measured(self, row: int, budgets: np.ndarray) -> Band:
@@ -83,12 +81,10 @@ class Surface:
         )
 
     def _moved(self, row: int, budgets: np.ndarray, move: Move, held_to: float = math.inf) -> Band:
-        """Near `held_to`, the low end counts on half of any more budget, and above it on none."""
-        shift, doubt, skew = move
-        centre = self._measured(row, budgets * math.exp(shift))
-        counted = np.minimum(budgets, budgets / 2 + _HALF_COUNTED * held_to / 2).clip(max=held_to)
-        less = self._measured(row, counted * math.exp(shift + skew - doubt))
-        more = self._measured(row, budgets * math.exp(shift + skew + doubt))
+        """The low end counts on no budget above `held_to`."""
+        centre = self._measured(row, budgets * math.exp(move.shift))
+        less = self._measured(row, budgets.clip(max=held_to) * math.exp(move.shift - move.doubt))
+        more = self._measured(row, budgets * math.exp(move.shift + move.doubt))
         # Sampling and the shift err independently.
         return Band(
             centre.success,
@@ -102,25 +98,27 @@ class Surface:
         share = math.log(dim / dims[larger - 1]) / math.log(dims[larger] / dims[larger - 1])
         up, down = self._measured(larger - 1, budgets), self._measured(larger, budgets)
         least, most = np.minimum(up.low, down.low), np.maximum(up.high, down.high)
-        if moves := moves_between(self.curves, larger, dim):
-            up, down = self._moved(larger - 1, budgets, moves[0]), self._moved(larger, budgets, moves[1])
+        if moves := moves_to(self.curves, dim):
+            up, down = (self._moved(row, budgets, move) for row, move in moves)
         low, high = np.minimum(up.low, down.low).clip(least, most), np.maximum(up.high, down.high).clip(least, most)
         return Band((up.success + share * (down.success - up.success)).clip(low, high), low, high)
 
     def _beyond(self, dim: float, budgets: np.ndarray) -> Band:
         curves, (lowest, highest) = self.curves, self.reach()
-        found = move_beyond(self.curves, dim)
-        if found is None:
-            raise RunError(f"{why_no_move(curves)}; attack at two dimensions near d = {dim:g}")
+        if not (moves := moves_to(curves, dim)):
+            raise RunError(
+                f"{why_no_move(curves)}; two dimensions would tell, and this would answer: {attack_at(curves, f'{dim:g}')}"
+            )
         if not lowest <= dim <= highest:
-            raise RunError(f"d = {dim:g} is more than {FURTHEST} times away from those measured; attack nearer to it")
-        row = 0 if dim < curves.dim[0] else len(curves.dim) - 1
+            raise RunError(
+                f"d = {dim:g} is more than {FURTHEST} times away from those measured; this would answer: {attack_at(curves, f'{dim:g}')}"
+            )
+        ((row, found),) = moves
         nearest = self._measured(row, budgets)
         if dim < curves.dim[0]:
             # More budget than the box can take buys nothing, and the last half of it may buy little.
             saturation = float(law.saturation_of(curves, np.array([dim]))[0])
-            held_to = saturation * (1.5 if math.isinf(curves.norm) else 0.75)
-            moved = self._moved(row, budgets.clip(max=2 * saturation), found, held_to)
+            moved = self._moved(row, budgets.clip(max=2 * saturation), found, held_to=saturation)
             return Band(*(np.minimum(ours, limit) for ours, limit in zip(moved, nearest, strict=True)))
         moved = self._moved(row, budgets, found)
         # A curve that the box has cut off says nothing of how high a larger subspace's goes.

@@ -31,18 +31,18 @@ _CSV_BLOCK = 2**14
 _HASHES = ("provenance", "fingerprint", "experiment", "selection", "trained_on", "chosen_on_data")
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.6g}"
     if isinstance(value, dict):
-        return ", ".join(f"{key}={_cell(item)}" for key, item in value.items() if item is not None)
+        return ", ".join(f"{key}={cell_text(item)}" for key, item in value.items() if item is not None)
     if isinstance(value, list | tuple | np.ndarray):
-        return ",".join(map(_cell, value[:20])) + (",..." if len(value) > 20 else "")
+        return ",".join(map(cell_text, value[:20])) + (",..." if len(value) > 20 else "")
     return printable(str(value))
 
 
 def aligned(columns: tables.Columns) -> str:
-    cells = [[name, *map(_cell, column)] for name, column in columns.items()]
+    cells = [[name, *map(cell_text, column)] for name, column in columns.items()]
     widths = [max(map(len, column)) for column in cells]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in zip(*cells, strict=True))
 
@@ -61,7 +61,7 @@ def write_table(record: Record, stream: TextIO) -> None:
         record.reachable_names() if isinstance(record, WithRecipe) else getattr(record, "reachable", None)
     )
     facts["datasets"] = "  ".join(f"{key}{list(array.shape)}" for key, array in record.arrays().items())
-    lines = [(key, _cell(value)) for key, value in facts.items() if key not in _HASHES and value is not None]
+    lines = [(key, cell_text(value)) for key, value in facts.items() if key not in _HASHES and value is not None]
     lines = [(key, text) for key, text in lines if text]
     lines += [("warning", printable(text)) for text in findings.values()]
     width = max(len(key) for key, _ in lines)
@@ -167,11 +167,11 @@ def report_sweep(sweep: Sweep) -> None:
     if len(columns["dim"]) <= 32:
         log.info("%s", aligned(columns))
     if isinstance(sweep, AttackResult) and sweep.audit is not None:
-        log.info("%s", _audit_text(sweep))
+        log.info("%s", audit_text(sweep))
     report_findings(sweep)
 
 
-def _audit_text(attack: AttackResult) -> str:
+def audit_text(attack: AttackResult) -> str:
     missed, audited = audit_counts(attack)
     if not audited:
         return "too few samples to estimate how many examples were missed"

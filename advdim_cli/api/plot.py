@@ -15,10 +15,14 @@ _MOST_FILES = 16
 
 
 def plot(
-    *results: Record | File, kind: str | None = None, sample: int | None = None, title: str | None = None
+    *results: Record | File,
+    kind: str | None = None,
+    sample: int | None = None,
+    title: str | None = None,
+    name: Sequence[str] = (),
 ) -> "Figure":
     """Draw attacks, certificates, curves or a model's history. The kinds of figure are those of the command."""
-    return figure_of(plottable(results), kind, sample, title)
+    return figure_of(plottable(results), kind, sample, title, name)
 
 
 def plottable(results: Sequence[Record | File]) -> list[tuple[str, Record]]:
@@ -27,8 +31,10 @@ def plottable(results: Sequence[Record | File]) -> list[tuple[str, Record]]:
     return list(named_records(results, Curves, AttackResult, Certificate, Model, Choice))
 
 
-def figure_of(files: list[tuple[str, Record]], kind: str | None, sample: int | None, title: str | None) -> "Figure":
+def figure_of(
+    files: list[tuple[str, Record]], kind: str | None, sample: int | None, title: str | None, names: Sequence[str]
+) -> "Figure":
     from advdim_cli.figures.kinds import make_panels
     from advdim_cli.figures.style import draw
 
-    return draw(make_panels(files, kind and one_of(kind, FIGURES, "kind"), sample), title)
+    return draw(make_panels(files, kind and one_of(kind, FIGURES, "kind"), sample, names), title)

@@ -16,12 +16,14 @@ from advdim_cli.commands import options
 from advdim_cli.commands.aggregate import aggregate
 from advdim_cli.commands.attack import attack
 from advdim_cli.commands.certify import certify
+from advdim_cli.commands.compare import compare
 from advdim_cli.commands.completion import completion
 from advdim_cli.commands.export import export
 from advdim_cli.commands.find_subspaces import find_subspaces
 from advdim_cli.commands.inspect import inspect
 from advdim_cli.commands.plot import plot
 from advdim_cli.commands.predict import predict
+from advdim_cli.commands.report import report
 from advdim_cli.commands.sample_subspaces import sample_subspaces
 from advdim_cli.commands.stepsize import stepsize
 from advdim_cli.commands.train import train
@@ -33,6 +35,10 @@ from advdim_cli.reporting import log
 class _Group(options.Command, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # In the order of the pipeline.
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = list(args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -52,6 +58,8 @@ class _Group(options.Command, click.Group):
         certify,
         aggregate,
         plot,
+        compare,
+        report,
         predict,
         inspect,
         verify,

@@ -143,6 +143,14 @@ def selection(default: str = "[default: every sample]") -> Decorator:
 shard = parsed("--shard", parsing.shard, "I/N", "Take part I of N, counted from 0.")
 
 
+names = click.option(
+    "--name",
+    multiple=True,
+    metavar="TEXT",
+    help="Once for each file, in order.  [default: the models' names, or the files']",
+)
+
+
 def effort(meaning: str) -> Decorator:
     choice = click.Choice(EFFORTS)
     return click.option("--effort", type=choice, default="standard", show_default=True, help=meaning)

@@ -16,6 +16,7 @@ _FORMATS = ("png", "pdf", "svg")
     """
     advdim plot curves.h5 -o curves.pdf
     advdim plot attack.h5 certificate.h5 -o bracket.png
+    advdim plot a.h5 b.h5 --name Baseline --name Ours -o models.pdf
     advdim plot basis.h5 dct.h5 patch.h5 --kind distances -o families.png
     advdim plot linf.h5 l2.h5 --kind heatmap -o heatmaps.png
     advdim plot attack.h5 --kind examples --sample 7 -o examples.png
@@ -24,6 +25,7 @@ _FORMATS = ("png", "pdf", "svg")
     click.option("--kind", type=click.Choice(list(FIGURES)), metavar="NAME",
                  help="One of the figures above.  [default: curves, or history for a model]"),
     options.count("--sample", least=0, help="examples: the sample's index.  [default: one of median difficulty]"),
+    options.names,
     click.option("--title", metavar="TEXT", help="A title over the figure."),
     click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: from the name of -o, or png]"),
     options.count("--dpi", least=10, most=1200, default=200, show_default=True, help="Dots to the inch."),
@@ -41,7 +43,8 @@ def plot(
 ) -> None:
     """Draw a figure.
 
-    Most kinds give each file a band, with any reason to doubt its result under it. A certificate joins the band of an
+    Most kinds give each file a band, with any reason to doubt its result under it. Curves at one norm share their
+    axes if they are of different models, or have a --name. A certificate joins an
     attack on the same model, samples and subspaces, as dashed upper bounds. Curves turn dotted where the box
     saturates them and the law no longer applies.
 
@@ -57,12 +60,15 @@ def plot(
     output = destination("figure", given, files := files or ("-",))
     records = plottable(files)
     hashes = {"files": [content(record, with_rows=kind == "examples") for _, record in records]}
-    hashes["legend"] = [Path(file).stem for file in files if kind in ("distances", "exponents")]
+    hashes["legend"] = [
+        *given["name"],
+        *(Path(file).stem for file in files if len(files) > 1 or kind in ("distances", "exponents")),
+    ]
     stamp = Stamp("plot", {"kind": kind, "sample": sample, "title": title, "format": form, "dpi": dpi}, hashes)
     for _, record in records:
         report_findings(record)
     if not output.holds(stamp):
         from advdim_cli.figures.style import save
 
-        figure = figure_of(records, kind, sample, title)
+        figure = figure_of(records, kind, sample, title, given["name"])
         output.fill(lambda stream: save(figure, stream, form, dpi, stamp.fingerprint))

@@ -6,7 +6,10 @@ import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
 
 from advdim_cli.errors import InputError
 
@@ -45,7 +48,7 @@ def run_briefly(job: "Job[R]", output: "Output") -> R | None:
 
     if output.holds(stamp := job.stamp()) or not (record := job.work(Execution())):
         return None
-    output.save(stamp.on(record))
+    output.save(_signed(stamp.on(record)))
     return record
 
 
@@ -68,8 +71,14 @@ def run_resumably(make_job: "Callable[..., Job[R]]", given: dict[str, Any], outp
         with _native_output_to_stderr():
             record = job.work(Execution(workers, folder, trim))
         if record and stamp:
-            output.save(stamp.on(record), folder)
+            output.save(_signed(stamp.on(record)), folder)
         return record
+
+
+def _signed(record: R) -> R:
+    from advdim_cli.analysis.command_lines import recorded
+
+    return replace(record, command_line=recorded(click.get_current_context().meta["arguments"]))
 
 
 def users_code_prints_to_stderr() -> Any:

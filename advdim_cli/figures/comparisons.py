@@ -4,14 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import reduce
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
+from matplotlib.lines import Line2D
 
 from advdim_cli.analysis import law
 from advdim_cli.errors import InputError
+from advdim_cli.figures.curves import draw_curve, finish_curves
 from advdim_cli.figures.style import Panel, plain_log_ticks
 from advdim_cli.numerics.measures import measure
 from advdim_cli.store.records import Curves
@@ -45,7 +47,7 @@ def distances_panel(files: Sequence[Named]) -> Panel:
                     marker=_MARKERS[number % 8],
                     markersize=3,
                     linewidth=1,
-                    label=f" {Path(name).stem}{note}",
+                    label=f" {name}{note}",
                 )
                 axes.fill_between(curves.dim, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
             axes.set(xlabel="dimension $d$", ylabel=f"median {measure(norm).name} distance")
@@ -56,6 +58,43 @@ def distances_panel(files: Sequence[Named]) -> Panel:
             _finish(axes)
 
     return _panel(files, "The budget that fools half of the correctly classified samples", 3.2 * down, draw)
+
+
+def shared_panel(files: Sequence[Named]) -> Panel:
+    """Several models' curves, with a plot for each of a few dimensions."""
+    dims = np.unique(np.concatenate([curves.dim for _, curves in files]))
+    dims = common if len(common := reduce(np.intersect1d, [curves.dim for _, curves in files])) else dims
+    if len(dims) > _MOST_ACROSS and len(common):
+        dims = dims[np.linspace(0, len(dims) - 1, _MOST_ACROSS).round().astype(int)]
+    down = math.ceil(len(dims) / _MOST_ACROSS)
+
+    def draw(band: SubFigure) -> None:
+        plots = band.subplots(down, min(len(dims), _MOST_ACROSS), sharey=True, squeeze=False).reshape(-1)
+        handles = {}
+        for axes, dim in zip(plots, dims, strict=False):
+            moving = []
+            for number, (_, curves) in enumerate(files):
+                if dim in curves.dim:
+                    moving += draw_curve(
+                        axes, curves, int(curves.dim.searchsorted(dim)), f"C{number}", _MARKERS[number % 8]
+                    )
+                    handles[number] = Line2D([], [], color=f"C{number}", marker=_MARKERS[number % 8], markersize=4)
+            finish_curves(axes, moving, len(plots))
+            axes.set(title=f"$d$ = {dim:,}", xlabel=rf"{measure(files[0][1].norm).name} budget $\varepsilon$")
+        plots[0].set(ylabel="success", ylim=(-0.02, 1.02))
+        legend = band.legend(
+            handles.values(), [f" {files[number][0]}" for number in handles], loc="outside lower center", ncols=4
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+
+    proved = any(curves.certified_max is not None for _, curves in files)
+    return _panel(
+        files,
+        "Success with its 95% interval" + "; dashed: the most that any attack can reach" * proved,
+        0.6 + 2.5 * down,
+        draw,
+    )
 
 
 def exponents_panel(files: Sequence[Named]) -> Panel:
@@ -93,5 +132,5 @@ def _finish(axes: Axes) -> None:
 
 
 def _panel(files: Sequence[Named], title: str, height: float, draw: Callable[[SubFigure], None]) -> Panel:
-    findings = [f"{Path(name).stem}: {text}" for name, curves in files for text in curves.findings.values()]
+    findings = [f"{name}: {text}" for name, curves in files for text in curves.findings.values()]
     return Panel(findings, title, height, draw)

@@ -1,6 +1,7 @@
 """The paper's figure: success against the budget, raw and rescaled."""
 
 import math
+import textwrap
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,6 +14,7 @@ from advdim_cli.analysis import law
 from advdim_cli.analysis.text import certificate_text, exponent_text, findings_of
 from advdim_cli.errors import InputError
 from advdim_cli.figures.style import Panel, describe, plain_log_ticks
+from advdim_cli.numerics.measures import measure
 from advdim_cli.store.records import NO_ATTACK, Curves
 
 _COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0.9, 0, 256)))
@@ -31,10 +33,53 @@ _LABELS = {
 
 
 def curves_panel(curves: Curves) -> Panel:
+    if len(curves.dim) == 1:
+        return _lone_panel(curves)
     unscaled, chosen = law.rescalings(curves)[0], law.rescaling(curves)
     if curves.method == NO_ATTACK or chosen is None:
         return _panel(curves, [unscaled], [math.nan])
     return _panel(curves, [unscaled, chosen], [curves.spread_raw, curves.spread_rescaled])
+
+
+def _lone_panel(curves: Curves) -> Panel:
+    """One dimension has nothing to be rescaled against, and needs no scale of colours."""
+    require_positive_budget(curves)
+
+    def draw(band: SubFigure) -> None:
+        finish_curves(axes := band.subplots(), draw_curve(axes, curves, 0, "navy", "o"), 1)
+        axes.set(xlabel=rf"{measure(curves.norm).name} budget $\varepsilon$", ylabel="success", ylim=(-0.02, 1.02))
+
+    reach = textwrap.shorten(", ".join(curves.reachable), 100) if curves.reachable is not None else ""
+    lines = [describe(curves), f"d = {curves.dim[0]:,}" + f": {reach}" * bool(reach)]
+    lines += [f"dashed: {certificate_text(curves)}"] * bool(curves.certificate)
+    return Panel(findings_of(curves), "\n".join(lines), 2.7 + 0.15 * len(lines), draw)
+
+
+def draw_curve(axes: Axes, curves: Curves, row: int, colour: str, marker: str) -> list[float]:
+    """One dimension's success, interval and upper bound. Returns the budgets at which they change."""
+    positive = curves.eps > 0
+    budgets, (success, low, high) = (
+        curves.eps[positive],
+        (each[row, positive] for each in (curves.success, curves.low, curves.high)),
+    )
+    few = len(budgets) <= 12
+    axes.fill_between(budgets, low, high, color=colour, alpha=0.15, linewidth=0)
+    axes.plot(budgets, success, color=colour, linewidth=1.8, marker=marker, markersize=4, markevery=1 if few else 0.15)
+    if len(budgets) == 1:
+        axes.vlines(budgets, low, high, color=colour)
+    if curves.certified_max is None:
+        return list(budgets) if few else _where_moving(budgets, success)
+    most = curves.certified_max[row, positive]
+    axes.plot(budgets, most, color=colour, linewidth=1, linestyle="--", marker="v" if few else "", markersize=4)
+    return list(budgets) if few else _where_moving(budgets, success) + _where_moving(budgets, most)
+
+
+def finish_curves(axes: Axes, moving: list[float], across: int) -> None:
+    axes.set_xscale("log")
+    if moving:
+        axes.set_xlim(min(moving) / 1.5, max(moving) * 1.3)
+    plain_log_ticks(axes.xaxis, *axes.get_xlim(), crowding=max(1, across / 1.5))
+    axes.grid()
 
 
 def rescalings_panel(curves: Curves) -> Panel:

@@ -59,7 +59,8 @@ def describe(result: AttackResult | Curves) -> str:
         f"{measure(result.norm).name} {'certificate' if result.method == NO_ATTACK else result.method}"
         + ", targeted" * targeted
     )
-    return f"{attack}, {result.family} subspaces, n = {result.ambient_dim:,}, {samples:,} samples"
+    names = f"{result.model_name} on {result.data_name}: " * bool(result.model_name)
+    return f"{names}{attack}, {result.family} subspaces, n = {result.ambient_dim:,}, {samples:,} samples"
 
 
 def plain_log_ticks(axis: Axis, low: float, high: float, *, crowding: float = 1) -> None:

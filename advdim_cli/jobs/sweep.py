@@ -108,6 +108,7 @@ def model_stamp(paired: ModelWithData, method: Stamp, options: dict[str, Any], h
             vars(inputs.layout),
             inputs.bytes_are_pixels,
         ),
+        "dataset": inputs.dataset.identity,
         "bounds": digest(inputs.box.arrays()),
         "code": digest(paired.loaded.source, paired.model.name),
     }

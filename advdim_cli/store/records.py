@@ -398,6 +398,7 @@ class Curves(Result):
     )
     left_out: int = attribute(int, "samples not among them, as their label or clean class is their target", 0)
     unequal_dims: int = attribute(int, "1 if each sample had a mask of its own size, and /dim is only the largest", 0)
+    attack_line: str = attribute(str, "the command_line of the attack behind them", "")
     certificate: str = attribute(str, "the method behind /certified_max, if any", "")
     smoothed: int = attribute(int, "1 if these curves are about the smoothed classifier, not the model", 0)
     exponent: float = attribute(float, "minus the slope of log distance against log d", math.nan)

@@ -67,6 +67,9 @@ class Record:
 
     provenance: dict[str, Any] = json_attribute(dict, "command, options, input hashes, versions and device")
     fingerprint: str = attribute(str, "hash of the inputs' content, the options and the version", "")
+    command_line: str = attribute(
+        str, "the command that made it, without its output or any absolute folder; empty for a call", ""
+    )
 
     @classmethod
     def slots(cls) -> dict[str, Slot]:
