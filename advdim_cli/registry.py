@@ -30,7 +30,7 @@ ATTACKS = Registry({
 CERTIFIERS = Registry({
     "ibp": ("evaluators.bounds:IBP", "interval bounds: fast, and loose unless the model was trained for them"),
     "crown": ("evaluators.bounds:Crown", "linear bounds: slower and tighter"),
-    "exact": ("evaluators.exact:Exact", "the true answer by a mixed-integer solver, for small piecewise-linear problems"),
+    "exact": ("evaluators.exact:Exact", "the true answer by a solver, for small piecewise-linear problems"),
     "smoothing": ("evaluators.smoothing:RandomisedSmoothing", "an ℓ2 radius for the model smoothed by Gaussian noise"),
 })  # fmt: skip
 

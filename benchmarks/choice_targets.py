@@ -49,7 +49,8 @@ def columns():
         success, their_seconds = _every_set(given, 3)
         found, seconds = _timed(advdim.find_subspaces, **given, dims=3, held_out=0)
         ours, worst = success[frozenset(found.chosen[0, 0].tolist())], max(success.values())
-        measured = f"{ours:.1%} against {worst:.1%} (random {np.mean(list(success.values())):.1%}), {seconds:.1f} s against {their_seconds:.0f}"
+        measured = f"{ours:.1%} against {worst:.1%} (random {np.mean(list(success.values())):.1%})"
+        measured += f", {seconds:.1f} s against {their_seconds:.0f}"
         report(
             "choice",
             f"{name}, {len(success)} triples",
@@ -90,7 +91,8 @@ def patches(photos=6):
         np.any(fooled, axis=0).sum(),
         time.perf_counter() - start,
     )
-    measured = f"{ours} against {theirs} of {photos} (one place: {np.sum(fooled, axis=1).max()}), {seconds:.0f} s against {their_seconds:.0f}"
+    measured = f"{ours} against {theirs} of {photos} (one place: {np.sum(fooled, axis=1).max()})"
+    measured += f", {seconds:.0f} s against {their_seconds:.0f}"
     report(
         "choice",
         "ResNet18, 16×16 patch against a 7×7 grid",
@@ -115,7 +117,8 @@ def directions(names=("madry", "wong", "small-adv", "robust-resnet", "resnet9", 
         ).distance
         median = np.median(distance[distance[:, -1] > 0], axis=0)
         ratio = np.exp(np.interp(-np.log(chosen.score[0]), -np.log(median), np.log(dims))) / 32
-        measured = f"{ratio:.1f}; median {chosen.score[0]:.3g} against {median[0]:.3g}; {count} samples chose in {seconds:.0f} s"
+        measured = f"{ratio:.1f}; median {chosen.score[0]:.3g} against {median[0]:.3g}"
+        measured += f"; {count} samples chose in {seconds:.0f} s"
         report(
             "choice",
             f"{name}, ℓ2, 32 directions",

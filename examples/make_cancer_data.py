@@ -1,6 +1,7 @@
 """Writes the Breast Cancer Wisconsin (Diagnostic) data that scikit-learn ships as train.csv and test.csv.
 
-The data is by W. Wolberg, O. Mangasarian, N. Street and W. Street, from the UCI Machine Learning Repository (CC BY 4.0).
+The data is by W. Wolberg, O. Mangasarian, N. Street and W. Street,
+from the UCI Machine Learning Repository (CC BY 4.0).
 """
 
 from sklearn.datasets import load_breast_cancer

@@ -26,6 +26,7 @@ def small_network(seed, x):
         nn.Conv2d(1, 2, 3, padding=1), nn.LeakyReLU(0.1 * (seed % 2)), pool, nn.Flatten(),
         Sum(nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 8)), nn.Linear(8, 3),
     ).requires_grad_(False)  # fmt: skip
+    network[0].bias -= network[0](x).mean(dim=(0, 2, 3))
     network[-1].bias -= network(x).mean(dim=0)
     return network
 
@@ -42,8 +43,8 @@ def weak_attack(monkeypatch):
 def test_distances_equal_those_on_a_dense_grid(monkeypatch, weak_attack, split_dims, seed, p):
     monkeypatch.setattr("advdim_cli.evaluators.exact.MOST_SPLIT_DIMS", split_dims)
     x = torch.rand(3, 1, 4, 4, generator=torch.Generator().manual_seed(seed))
-    network, plane = small_network(seed, x), advdim.sample_subspaces(like=x, dims=2, seed=seed, materialize=3)
-    found = advdim.certify(network, x, "predicted", subspaces=plane, norm=p, method="exact")
+    network, plane = small_network(seed, x), advdim.sample_subspaces(shape=(1, 4, 4), dims=2, seed=seed, materialize=3)
+    found = advdim.certify(network, x, "predicted", subspaces=plane, norm=p, method="exact", layout="keep")
     for sample, pair, radius, distance in zip(
         x, plane.order[:, :2], found.radius[:, 0], found.distance[:, 0], strict=True
     ):
@@ -56,7 +57,7 @@ def test_distances_equal_those_on_a_dense_grid(monkeypatch, weak_attack, split_d
         )
         assert radius <= true and (distance == true if p == 0 else distance <= true * 1.003)
         assert radius >= (true - 1 if p == 0 else 0.99 * true - 0.011)
-    assert advdim.verify(found, network, x)
+    assert advdim.verify(found, network, x, layout="keep")
 
 
 @pytest.mark.parametrize("p", [np.inf, 1, 0])

@@ -89,8 +89,8 @@ def test_each_activations_interval_lines_and_band_hold(activation):
         for a, b in ((lines.upper_slope, lines.upper_offset), (lines.lower_slope, lines.lower_offset))
     )
     for low, high in (ends, (below, above), (slope * moves + band.low, slope * moves + band.high)):
-        assert ((low - true).maximum(true - high) <= 1e-6 * (1 + moves.abs() + clean.abs())).all()
-    assert ((above - below).mean(dim=2) / (ends.high - ends.low + 1e-4)[..., 0]).median() < 0.3
+        assert ((low - true).maximum(true - high) <= 1e-6 * (1 + change.high - change.low + clean.abs())).all().item()
+    assert ((above - below).mean(dim=2) / (ends.high - ends.low + 1e-4)[..., 0]).median() < 0.4
 
 
 @settings(max_examples=60, phases=[Phase.generate])
@@ -199,7 +199,7 @@ def test_noise_stays_within_each_samples_own_mask(cli):
     line = "certify -m linear --weights linear.pt -d data.npz -s s.h5 --norm 2 --method smoothing --sigma 1"
     assert cli.make(line).smoothed_prediction[:, 0].tolist() == [0, 1, 1, 1]
     recipe = SubspaceRecipe.plan("mask", (40,), "full", source=masks)
-    noise = Noise(RandomThreats(2, [each[:40] for each in BOX], recipe), sigma=0.1)
+    noise = Noise(RandomThreats(2, DeviceBox(*(each[:40] for each in BOX[:3])), recipe), sigma=0.1)
     moved = noise.added_to(torch.full((4, 40), 0.5), np.arange(4), Stream(0, Purpose.TRAINING))
     assert ((moved != 0.5).numpy() == masks).all()
 

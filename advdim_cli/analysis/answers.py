@@ -77,7 +77,8 @@ def answers(curves: Curves, table: bool) -> list[str]:
         if curves.method == NO_ATTACK:
             whose = "the smoothed classifier's" if curves.smoothed else "the"
             sentences.append(
-                f"No attacker who can {power} can make more than {most} of {whose} decisions on these {curves.samples:,} samples wrong."
+                f"No attacker who can {power} can make more than {most} of {whose} decisions on these "
+                f"{curves.samples:,} samples wrong."
             )
         else:
             bound = f"On these {curves.samples:,} samples, no attacker can reach more than {most}." if most else ""
@@ -95,4 +96,5 @@ def choice_answer(choice: Choice) -> str:
         f"{each[-1]:.3g}" if math.isnan(choice.budget) else percent(each[-1])
         for each in (choice.score, choice.random_score)
     ]
-    return f"The worst {choice.dim[-1]:,} dimensions that were found{f' ({worst})' * bool(worst)} give {scores[0]}, against {scores[1]} for random ones: {scored_text(choice)}."
+    subject = f"The worst {choice.dim[-1]:,} dimensions that were found" + f" ({worst})" * bool(worst)
+    return f"{subject} give {scores[0]}, against {scores[1]} for random ones: {scored_text(choice)}."

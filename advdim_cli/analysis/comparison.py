@@ -105,7 +105,8 @@ def _require_comparable(
     one, other = cast(Sweep, first.record), cast(Sweep, entry.record)
     if one.norm != other.norm:
         raise InputError(
-            f"{first.name} is at {measure(one.norm).name} and {entry.name} at {measure(other.norm).name}; compare each norm apart"
+            f"{first.name} is at {measure(one.norm).name} and {entry.name} at {measure(other.norm).name}; compare "
+            "each norm apart"
         )
     if one.limits != other.limits or one.bounds != other.bounds:
         log.warning(

@@ -111,7 +111,8 @@ def _attacked(attack: AttackResult, budgets: np.ndarray | None) -> Curves:
     budgets, success = success_table(attack, budgets)
     complete = isinstance(attack, Distances) and not (attack.distance[np.isfinite(attack.distance)] > budgets[-1]).any()
     curves = replace(
-        _bare(attack, budgets, success), complete=int(complete), attack_line=attack.command_line * attack.command_line.startswith("advdim attack"),
+        _bare(attack, budgets, success), complete=int(complete),
+        attack_line=attack.command_line * attack.command_line.startswith("advdim attack"),
         **law.typical_sensitivity(attack),
         exponent=exponent, exponent_low=exponent_low, exponent_high=exponent_high,
         exponent_theory=law.theory_exponent(attack.norm, attack.family),

@@ -41,7 +41,8 @@ def entries(files: Sequence[tuple[str, Record]], names: Sequence[str] = (), join
     certificates = [
         (place, (name, record)) for place, (name, record) in enumerate(files) if isinstance(record, Certificate)
     ]
-    found, used = {}, set()
+    found: dict[int, Entry] = {}
+    used: set[int] = set()
     for place, (name, record) in enumerate(files):
         fitting = {
             at: each

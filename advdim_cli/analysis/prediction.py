@@ -110,7 +110,8 @@ def _dim_for(surface: Surface, budget: float, success: float) -> tuple[int, floa
             + (
                 ""
                 if highest == surface.curves.ambient_dim
-                else f", and nothing tells what lies above; this would answer: {attack_at(surface.curves, f'log:{highest}:full:6')}"
+                else f", and nothing tells what lies above; this would answer: "
+                f"{attack_at(surface.curves, f'log:{highest}:full:6')}"
             )
         )
     if found < lowest:

@@ -107,11 +107,13 @@ class Surface:
         curves, (lowest, highest) = self.curves, self.reach()
         if not (moves := moves_to(curves, dim)):
             raise RunError(
-                f"{why_no_move(curves)}; two dimensions would tell, and this would answer: {attack_at(curves, f'{dim:g}')}"
+                f"{why_no_move(curves)}; two dimensions would tell, and this would answer: "
+                f"{attack_at(curves, f'{dim:g}')}"
             )
         if not lowest <= dim <= highest:
             raise RunError(
-                f"d = {dim:g} is more than {FURTHEST} times away from those measured; this would answer: {attack_at(curves, f'{dim:g}')}"
+                f"d = {dim:g} is more than {FURTHEST} times away from those measured; this would answer: "
+                f"{attack_at(curves, f'{dim:g}')}"
             )
         ((row, found),) = moves
         nearest = self._measured(row, budgets)

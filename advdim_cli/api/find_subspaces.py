@@ -97,7 +97,8 @@ def find_subspaces_job(
                 [search.scores(search.recipe([each[None]]), samples) for each in more["locked_worst"]]
             )
         return Choice(
-            **recipe.fields(), **more, feature_name=np.array(inputs.feature_names) if inputs.feature_names else None, norm=p,
+            **recipe.fields(), **more, feature_name=np.array(inputs.feature_names) if inputs.feature_names else None,
+            norm=p,
             budget=math.nan if budget is None else budget, chosen_on_data=inputs.dataset.identity, chosen_on=choosing,
             scored_on=scoring, score=search.scores(recipe, scoring), random_score=search.scores(random, scoring),
             findings=findings, model_name=paired.loaded.name, data_name=Path(inputs.dataset.name).stem,

@@ -5,6 +5,7 @@ A generation mutates them and that example, and evaluates all the mutants in one
 """
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from advdim_cli.geometry.coordinates import SEARCH_ROUNDS, CoordinateThreat
 from advdim_cli.geometry.discrete import DiscreteThreat
 from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.geometry.vectors import mix, power, total, where
+from advdim_cli.numerics.grids import WITHIN_ROUNDING
 from advdim_cli.numerics.measures import measure
 
 MOST_FEATURES = 256
@@ -29,9 +31,17 @@ _LIFETIME = 12
 _GAIN = 1e-3
 
 
-def suits(objective: Objective, threat: ThreatModel) -> bool:
-    few = threat.clean.shape[1] <= MOST_FEATURES or getattr(threat, "one_hot", None) is not None
-    return threat.aligned and few and (threat.discrete or not objective.classifier.sound_gradient)
+def has_few_features(threat: ThreatModel) -> bool:
+    return threat.aligned and (threat.clean.shape[1] <= MOST_FEATURES or getattr(threat, "one_hot", None) is not None)
+
+
+def _in_need(objective: Objective, halving: SuccessiveHalving, samples: Tensor) -> Tensor:
+    """Also where the gradient is blind to a coordinate, as behind a maximum, a clamp or a table of buckets."""
+    threat = cast(CoordinateThreat, halving.threat.take(samples))
+    if threat.discrete or not objective.classifier.sound_gradient:
+        return torch.ones_like(halving.distance, dtype=torch.bool)
+    here, there = (objective.evaluate(threat, samples, point, None)[2] for point in (threat.origin(), halving.point))
+    return (((here == 0) | (there == 0)) & (threat.up > threat.down)).any(dim=1, keepdim=True)
 
 
 def evolve(objective: Objective, halving: SuccessiveHalving, samples: Tensor, starts: Tensor, queries: int) -> None:
@@ -40,8 +50,9 @@ def evolve(objective: Objective, halving: SuccessiveHalving, samples: Tensor, st
     assert isinstance(threat, CoordinateThreat)
     climbers = torch.nn.functional.pad(starts[:, : _CLIMBERS // 2], (0, 0, 0, _CLIMBERS))[:, :_CLIMBERS].clone()
     margins, idle = climbers.new_full(climbers.shape[:2], -torch.inf), torch.zeros_like(halving.distance)
+    needed, least = _in_need(objective, halving, samples), threat.take(samples).usable(torch.zeros_like(idle))
     for generation in range(math.ceil(queries / width)):
-        hopeful = (halving.goal() >= threat.take(samples).usable(torch.zeros_like(idle))) & (halving.goal() > 0)
+        hopeful = needed & (halving.goal() * WITHIN_ROUNDING >= least)
         if not len(places := where(hopeful & (idle < _PATIENCE * queries))):
             break
         rows, goal, best = samples[places].repeat_interleave(width), halving.goal()[places], halving.point[places]

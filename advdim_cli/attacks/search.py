@@ -42,7 +42,7 @@ def search(
     state, last = Search(objective, threat, samples, budgets, settings), len(outcome.dims) - 1
     for column in range(last, -1, -1):
         halving = state.solve(threat.narrow(int(outcome.dims[column])))
-        if evolution.suits(objective, threat):
+        if evolution.has_few_features(threat):
             evolution.evolve(objective, halving, state.samples, state.ranked_points(), queries)
         # After a small move from the last subspace, rounds that are left over carry on in the next.
         cut_short = state.unsettled(halving)[:, 0] & (state.temperature == 1)

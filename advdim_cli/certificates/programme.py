@@ -50,7 +50,8 @@ class Programme:
         self._movable = np.flatnonzero((fall > 0) | (rise > 0))
         fall, rise = fall[self._movable], rise[self._movable]
         step = getattr(threat, "step", threat.origin())[0].cpu().double().numpy()[self._movable]
-        # A variable counts steps, or else runs over about a unit, so that the solver's tolerances mean the same for all.
+        # A variable counts steps, or else runs over about a unit, so that the solver's tolerances mean the same for
+        # all.
         self._dim, self._unit = threat.dim, np.where(step > 0, step, np.maximum(fall, rise))
         self._low, self._high = (
             np.where(step > 0, np.floor(each / self._unit + 1e-4), each / self._unit) for each in (fall, rise)
@@ -180,7 +181,7 @@ class Programme:
     def solve(
         self, target: int, label: int, needed: float, seconds: float, smallest: bool, below: float = math.inf
     ) -> Solution:
-        """Look for a point at which the target has gained `needed` on the label: the smallest, or any with room to spare."""
+        """Look for a point, or the smallest, at which the target has gained `needed` on the label."""
         gain, width = self._logits[:, target] - self._logits[:, label], len(self._low)
         slopes = np.pad(gain[1:], (0, width - len(gain) + 1)) / (
             unit := max(abs(needed), np.abs(gain[1:]).max(initial=0), TINY)
@@ -197,7 +198,8 @@ class Programme:
             ),
         ]
         found = milp(
-            self._size if smallest else -slopes, constraints=constraints, integrality=self._whole, bounds=(self._low, self._high),
+            self._size if smallest else -slopes, constraints=constraints, integrality=self._whole, bounds=(self._low,
+            self._high),
             options={"time_limit": max(seconds, 0.01), "mip_rel_gap": _GAP if smallest else 1e9},
         )  # fmt: skip
         if found.status == 2:

@@ -1,4 +1,4 @@
-"""Branch and bound on the input. In a few dimensions, small boxes leave so few units to switch that bounds settle them."""
+"""Branch and bound on the input: in a few dimensions, small boxes leave few units to switch."""
 
 import math
 import time
@@ -21,7 +21,7 @@ _BATCH, _MOST_BOXES, _WORK = 512, 2**17, 2**33
 _NEAR = 1 - 1e-3
 
 BoxAttack = Callable[[Tensor, Tensor], tuple[float, Tensor]]
-"""Tries boxes, given as their ends [R, d]. Returns the smallest example's size so far, and a gradient [R, d] in each."""
+"""Tries the boxes between two ends [R, d]. Returns the smallest example's size so far, and a gradient in each."""
 
 
 def split(

@@ -102,7 +102,7 @@ class Chooser:
         return worst_patches(self.few, likely(radius, _PLACES), radius, self.budget), importance
 
     def locks(self, dim: int) -> tuple[list[int], Tensor, Tensor]:
-        """Units in the order in which to lock them, the worst coordinates [steps + 1, d] that are left, and importance."""
+        """The units to lock in order, the worst coordinates [steps + 1, d] that are left, and the importance."""
         count = dim // self._units.shape[1]
         allowed, nothing = self._allowed(count), self._units.new_zeros(1, 0)
         radius = self._radius(

@@ -20,6 +20,7 @@ def leading_directions(perturbations: np.ndarray, scale: np.ndarray, count: int)
     if not perturbations.any() or (basis := principal_components(perturbations, centred=False)).shape[1] < count:
         rank = basis.shape[1] if perturbations.any() else 0
         raise InputError(
-            f"the examples of {len(perturbations)} samples span only {rank} directions; give smaller `dims` or more `samples`"
+            f"the examples of {len(perturbations)} samples span only {rank} directions; give smaller `dims` or more "
+            "`samples`"
         )
     return np.linalg.qr(basis[:, :count].astype(float) * scale[:, None]).Q.astype(np.float32)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advdim_cli.attacks.evolution import evolve
+from advdim_cli.attacks.evolution import MOST_FEATURES, evolve
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.search import Search
 from advdim_cli.attacks.settings import STANDARD, Settings
@@ -60,7 +60,7 @@ class Trials:
         return coordinate_threat(self.norm, coordinates, self.clean[rows], self.box)
 
     def attack(self, sets: Tensor, radius: Tensor, steps: int = _STEPS) -> tuple[Tensor, Tensor]:
-        """The highest margins [G, M, S] within each group's radius [G], and the coefficients [G, M, S, d] behind them."""
+        """The highest margins [G, M, S] within each group's radius [G], and their points [G, M, S, d]."""
         groups, count, dim = sets.shape
         grid = (groups, count, self.rows.shape[1])
         rows, radii = self.rows[:, None].expand(grid).reshape(-1), radius[:, None, None].expand(grid).reshape(-1, 1)
@@ -87,6 +87,9 @@ class Trials:
             momentum = mix(gradient / threat.steepness(seen, gradient), momentum, STANDARD.momentum)
             length = torch.full_like(radius, 1 - step / steps)
             point = threat.project(threat.advance(point, radius, momentum, length, threat.new_dual()), radius)
+        if self._blind:
+            margin, point = self._random_search(threat, rows, radius)
+            best, highest = point.where(margin > highest, best), torch.maximum(margin, highest)
         return highest, best
 
     def _random_search(self, threat: ThreatModel, rows: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,7 +123,7 @@ class Trials:
         return found.distance.view(self.rows.shape), found.point.view(*self.rows.shape, -1)
 
     def gains(self, radius: Tensor, units: Tensor, at: tuple[Tensor, Tensor] | None = None) -> Gains:
-        """[G, S, U] for units [U, size], around the clean inputs or `at` sets [G, d] and their coefficients [G, S, d]."""
+        """[G, S, U] for units [U, size], around the clean inputs or `at` sets [G, d] and their points [G, S, d]."""
         every, parts = self.rows.reshape(-1), []
         radii = radius.repeat_interleave(self.rows.shape[1])[:, None]
         for part in torch.arange(len(every), device=every.device).split(max(1, _VALUES_AT_ONCE // self.clean.shape[1])):
@@ -165,6 +168,12 @@ class Trials:
     def _gradient(self, inputs: Tensor, rows: Tensor) -> Tensor:
         gradient = self.objective.gradient(inputs, rows, self.objective.loss(rows, None), at_origin=False)[1]
         return gradient.nan_to_num(0, 0, 0) / self.objective.clean_gap[rows]
+
+    @cached_property
+    def _blind(self) -> bool:
+        """Whether the gradient overlooks, for some samples, one of a few features that matters for others."""
+        zero = self._clean_gradient[self.rows.reshape(-1)] == 0
+        return self.clean.shape[1] <= MOST_FEATURES and bool((zero.any(dim=0) & ~zero.all(dim=0)).any())
 
     @cached_property
     def _clean_gradient(self) -> Tensor:

@@ -174,9 +174,12 @@ def data(required: bool = True) -> Decorator:
 
 bounds = together(
     parsed("--bounds", parsing.bounds, "BOX",
-           "The range of the inputs: LOW,HIGH, none, or a table, .npz or .npy file with each feature's low, high, scale, "
-           "relative, kind and group. Given this, uint8 arrays are not divided by 255.  [default: 0,1; none for a table]"),
-    count("--levels", least=2, most=2**16, help="Allow only N evenly spaced values between the bounds: 256 for 8-bit images."),
+           "The range of the inputs: LOW,HIGH, none, or a table, .npz or .npy file with each feature's low, high, "
+           "scale, "
+           "relative, kind and group. Given this, uint8 arrays are not divided by 255.  [default: 0,1; none for a "
+           "table]"),
+    count("--levels", least=2, most=2**16,
+          help="Allow only N evenly spaced values between the bounds: 256 for 8-bit images."),
 )  # fmt: skip
 batch_size = count("--batch-size", help="Inputs in one call of the model.  [default: from the model and the memory]")
 model_and_data = together(
@@ -186,7 +189,8 @@ model_and_data = together(
                  "estimator; or an --arch name of 'advdim train'."),
     click.option("--weights", type=FILE, metavar="FILE", help="A checkpoint to load: safetensors, or from torch.save."),
     click.option("--weights-key", metavar="KEY", help="Which entry or prefix to load, where a checkpoint has several."),
-    parsed("--mean", parsing.statistic, "LIST", "Subtract this in the model: a value, one a channel or feature, or a file."),
+    parsed("--mean", parsing.statistic, "LIST",
+           "Subtract this in the model: a value, one a channel or feature, or a file."),
     parsed("--std", parsing.statistic, "LIST", "Then divide by this."),
     click.option("--scores", metavar="KEY|INDEX",
                  help="Which of several outputs decides.  [default: logits, or the only one that classifies the data]"),

@@ -13,7 +13,8 @@ from advdim_cli.commands import options
     """,
     click.argument("files", nargs=-1, type=options.FILE, metavar="[FILE...]"),
     options.names,
-    options.eps("The budgets to answer for", "[default: those that the files share, or the quartiles of their distances]"),
+    options.eps("The budgets to answer for",
+                "[default: those that the files share, or the quartiles of their distances]"),
     click.option("--title", metavar="TEXT", help="The page's heading."),
     options.output("Where to write the page.  [default: standard output]"),
 )  # fmt: skip

@@ -20,9 +20,10 @@ from advdim_cli.errors import RunError
 def verify(file: str, **given: Any) -> None:
     """Check an attack's stored examples against the plain model.
 
-    Each must lie in the box, keep to any levels and to fixed, integer and one-hot columns, differ from its clean input only within its subspace, have the recorded norm to a
-    relative 1e-4 beyond float32 rounding, and be misclassified, or in its target class. The checks share no code with
-    the search. Success after rounding the examples to 8 bits is reported too. Any failure makes the exit status 1.
+    Each must lie in the box, keep to any levels and to fixed, integer and one-hot columns, differ from its clean input
+    only within its subspace, have the recorded norm to a relative 1e-4 beyond float32 rounding, and be misclassified,
+    or in its target class. The checks share no code with the search. Success after rounding the examples to 8 bits is
+    reported too. Any failure makes the exit status 1. FILE may also be from certify --method exact.
     """
     from advdim_cli.store.reading import attack_of
 

@@ -35,7 +35,7 @@ class Dataset:
     sample_names: Sequence[str] = ()
     """The files of an image folder, relative to it."""
     frame: Callable[[], tuple[int, ...]] = tuple
-    """For pictures: the height and width of a file that is only cropped when it is read, and the crop's top and left."""
+    """For pictures: the height and width of a file that reading only crops, and the crop's top and left."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -126,7 +126,8 @@ class Table:
             and all(re.fullmatch(_GROUPED, cell) for _, cell in marked)
         ):
             raise InputError(
-                f"{self.name}, column {self.header[marked[0][0]]!r}: the mark in {marked[0][1]} could be decimal or for "
+                f"{self.name}, column {self.header[marked[0][0]]!r}: the mark in {marked[0][1]} could be decimal or "
+                "for "
                 "thousands; save the file with commas between its cells and without thousands marks"
             )
 

@@ -80,13 +80,9 @@ class Attacker(Evaluator):
     def state_bytes(self) -> int:
         candidates = max(STANDARD.restarts + 1, min(STANDARD.classes, self.experiment.paired.classes - 1))
         vectors = _VECTORS_A_SAMPLE + _VECTORS_A_CANDIDATE * candidates
-        if (
-            self.experiment.recipe.family.ambient_dim <= evolution.MOST_FEATURES
-            or self.experiment.box.group is not None
-        ):
-            vectors += evolution.VECTORS * (
-                self.experiment.box.steps is not None or not self.experiment.classifier.sound_gradient
-            )
+        box, few = self.experiment.box, self.experiment.recipe.family.ambient_dim <= evolution.MOST_FEATURES
+        if box.group is not None or (few and (box.steps is not None or not self.experiment.classifier.sound_gradient)):
+            vectors += evolution.VECTORS
         return 4 * self.experiment.recipe.family.ambient_dim * vectors + 8 * self._cells
 
     def guess_seconds(self) -> float:

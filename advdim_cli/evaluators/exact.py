@@ -173,7 +173,8 @@ class Solver(Evaluator):
         distance = outcome.distance.cpu().numpy()
         if (distance < radius * (1 - 1e-5)).any():
             raise RunError(
-                "an example lies inside a proved radius, so the bounds do not describe this model and nothing was written"
+                "an example lies inside a proved radius, so the bounds do not describe this model and nothing was "
+                "written"
             )
         status = np.where(
             correct[:, None], self._is_open(radius, distance, budgets) * Status.UNSETTLED, Status.CLEAN_ERROR

@@ -136,4 +136,5 @@ def _command(name: str, record: Record) -> str:
     name = shlex.quote(Path(name).name)
     if record.command_line:
         return f"{record.command_line} -o {name}"
-    return f"# {name}: {record.provenance.get('command', record.kind)} with {cell_text(record.provenance.get('options', {}))}"
+    options = cell_text(record.provenance.get("options", {}))
+    return f"# {name}: {record.provenance.get('command', record.kind)} with {options}"

@@ -34,7 +34,7 @@ _BATCH_VALUES, _MOST_IN_A_BATCH = 2**20, 500
 
 
 def attacked_count(ambient_dim: int) -> int:
-    """How many samples real attacks can afford. It follows the size of an input, so that no result depends on a clock."""
+    """How many samples real attacks can afford. It follows the input's size, so no result depends on a clock."""
     return int(np.clip(_ATTACKED_VALUES // ambient_dim, _FEWEST_ATTACKED, _MOST_ATTACKED))
 
 

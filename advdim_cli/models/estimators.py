@@ -53,7 +53,8 @@ def from_estimator(estimator: Any) -> LoadedModel:
     width = getattr(estimator, "n_features_in_", None)
     names = tuple(f"{each:g}" if isinstance(each, float) else str(each) for each in estimator.classes_.tolist())
     return LoadedModel(
-        _Estimator(estimator, columns), input_shape=width and (width,), class_names=names, source=str(joblib.hash(estimator)),
+        _Estimator(estimator, columns), input_shape=width and (width,), class_names=names,
+        source=str(joblib.hash(estimator)),
         feature_names=columns, numbered_classes=True,
     )  # fmt: skip
 

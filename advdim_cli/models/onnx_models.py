@@ -63,7 +63,8 @@ def from_onnx(path: str, data_shape: Callable[[bool], Shape]) -> LoadedModel:
         session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
     if len(entries := session.get_inputs()) != 1 or entries[0].type not in _TYPES:
         raise InputError(
-            f"{path} takes {', '.join(f'{each.name} ({each.type})' for each in entries)}; advdim passes one float tensor"
+            f"{path} takes {', '.join(f'{each.name} ({each.type})' for each in entries)}; advdim passes one float "
+            "tensor"
         )
     rows, *sides = (side if isinstance(side, int) and side > 0 else 0 for side in entries[0].shape)
     shape = tuple(sides) if all(sides) else data_shape(len(sides) == 3)

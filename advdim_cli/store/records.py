@@ -148,7 +148,8 @@ class Choice(Subspaces):
     score: np.ndarray = dataset("dim", np.float64, "success at the budget, or else the median distance")
     random_score: np.ndarray = dataset("dim", np.float64, "the same in random subspaces")
     importance: np.ndarray | None = dataset(
-        "coordinate", np.float32, "the share of the clean margin that a coordinate's unit takes away alone, by gradients", None
+        "coordinate", np.float32, "the share of the clean margin that a coordinate's unit takes away alone, by "
+        "gradients", None
     )  # fmt: skip
     locked: np.ndarray | None = dataset(
         "lock", np.int64, "--defend: units in the order in which to lock them; first -1, for none", None
@@ -203,7 +204,8 @@ class Sweep(Result, WithRecipe):
     file_name: np.ndarray | None = dataset("sample", str, "for an image folder, each sample's file within it", None)
     label_column: str = attribute(str, "for a table, the column of its labels", "")
     frame: dict[str, Any] = json_attribute(
-        dict, "--save-examples on pictures: their shape, and the size of a file that the preprocessing only crops, with "
+        dict, "--save-examples on pictures: their shape, and the size of a file that the preprocessing only crops, "
+        "with "
         "the crop's corner",
     )  # fmt: skip
     prediction: np.ndarray = dataset("sample", np.int64, "the class given to the clean input")
@@ -361,7 +363,8 @@ class Certificate(Sweep):
     )
 
     distance: np.ndarray | None = dataset(
-        "sample dim", np.float32, "exact: the size of /examples; inf if none was found. With --eps, not the smallest", None
+        "sample dim", np.float32, "exact: the size of /examples; inf if none was found. With --eps, not the smallest",
+        None
     )  # fmt: skip
     examples: Rows | np.ndarray | None = rows(
         "sample dim *shape", np.float32, "exact: what the model saw; the clean input if not fooled"

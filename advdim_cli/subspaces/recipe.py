@@ -86,7 +86,8 @@ class SubspaceRecipe:
     def check_measurable(self, norm: Measure, box: Box) -> None:
         if self.family.dense and not box.plain:
             raise InputError(
-                f"{self.name} moves every feature by real amounts, so it cannot keep to `levels`, or to relative, fixed, "
+                f"{self.name} moves every feature by real amounts, so it cannot keep to `levels`, or to relative, "
+                "fixed, "
                 "integer or one-hot columns; use a coordinate family"
             )
         if norm.counts and self.family.dense:
