@@ -43,7 +43,7 @@ def score_name(choice: Choice) -> str:
 def scored_text(choice: Choice) -> str:
     goal = "median distance" if math.isnan(choice.budget) else f"success at ε = {choice.budget:g}"
     whose = (
-        "other samples than made the choice"
+        "samples that had no part in the choice"
         if choice.held_out
         else "samples that chose for themselves"
         if choice.chosen_for is not None

@@ -119,7 +119,8 @@ def write_rows(rows: Any, form: str, stream: TextIO) -> None:
     if form == "csv":
         write_columns(columns, stream)
     else:
-        stream.write(aligned(columns) + "\n")
+        known = {name: each for name, each in columns.items() if each.dtype.kind != "f" or not np.isnan(each).all()}
+        stream.write(aligned(known) + "\n")
 
 
 FORMATS = {"table": write_table, "json": write_json, "csv": write_csv}

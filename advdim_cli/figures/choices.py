@@ -134,5 +134,5 @@ def _locks(axes: Axes, choice: Choice) -> None:
         title="the order of locking",
     )
     axes.invert_yaxis()
-    axes.legend()
+    axes.legend(loc="lower right")
     axes.grid()

@@ -25,10 +25,20 @@ from advdim_cli.figures.curves import curves_panel
 from advdim_cli.figures.examples import examples_panel
 from advdim_cli.figures.history import history_panel
 from advdim_cli.figures.style import Panel, draw, save
-from advdim_cli.numerics.grids import positions
+from advdim_cli.numerics.grids import WITHIN_ROUNDING, positions
 from advdim_cli.reporting import printable
 from advdim_cli.store.reading import attack_of
-from advdim_cli.store.records import Certificate, Choice, Curves, Distances, Model, Result, Sweep
+from advdim_cli.store.records import (
+    AttackResult,
+    Certificate,
+    Choice,
+    Curves,
+    Distances,
+    Model,
+    Result,
+    Sweep,
+    needed_search,
+)
 from advdim_cli.store.schema import Record
 
 
@@ -46,7 +56,10 @@ def _pictured(panel: Panel) -> _Part:
 
 
 def _tabled(columns: dict[str, np.ndarray], note: str) -> _Part:
-    lines = [list(map(cell_text, line)) for line in zip(*columns.values(), strict=True)]
+    lines = [
+        [f"{cell:.3g}" if isinstance(cell, float) else cell_text(cell) for cell in line]
+        for line in zip(*columns.values(), strict=True)
+    ]
     return _Part(note, lines=[[name.replace("_", " ") for name in columns], *lines])
 
 
@@ -65,11 +78,13 @@ def page(
     attacks = [
         (entry.name, attack) for entry in results if isinstance(entry.record, Sweep) and (attack := entry.sweeps()[0])
     ]
-    sentences, figures = [], []
+    sentences, figures, examples = [], [], []
     for norm in dict.fromkeys(cast(Result, entry.record).norm for entry in results):
         group = [entry for entry in results if cast(Result, entry.record).norm == norm]
         asked = telling_budgets([each for entry in group for each in entry[1:]]) if budgets is None else budgets
         sentences += [(entry.name, answers(_at(entry, asked), _is_table(entry.record))) for entry in group]
+        stored = (attack_of(entry.record) for entry in group if getattr(entry.record, "examples", None) is not None)
+        examples += [_pictured(examples_panel(each, _sample_within(each, asked[-1]))) for each in stored]
         whole = [(entry.name, _whole_curves(entry)) for entry in group]
         figures.append(_pictured(shared_panel(whole) if len(whole) > 1 else curves_panel(whole[0][1])))
         if comparable := [
@@ -83,9 +98,6 @@ def page(
             figures.append(_Part(caption(rows, norm), lines=wide_table(rows)))
     sentences += [(entry.name, [choice_answer(cast(Choice, entry.record))]) for entry in choices if not results]
 
-    with_examples = [
-        attack_of(entry.record) for entry in results if getattr(entry.record, "examples", None) is not None
-    ]
     dangerous = [
         part
         for choice in (cast(Choice, entry.record) for entry in choices)
@@ -93,23 +105,33 @@ def page(
     ]
     sections = {
         "Success of the attack": figures,
-        "A typical example": [_pictured(examples_panel(each, None)) for each in with_examples],
+        "An example": examples,
         "The dangerous dimensions": dangerous,
         "Training": [_pictured(history_panel(entry.record)) for entry in found if isinstance(entry.record, Model)],
     }
     models = dict.fromkeys(name for _, record in files if (name := getattr(record, "model_name", "")))
-    subject = ", ".join([entry.name for entry in results] if names else models) or "the model"
+    subjects = [f"“{each}”" for each in ([entry.name for entry in results] if names else models)]
+    subject = (
+        f"are {', '.join(subjects[:-1])} and {subjects[-1]}" if subjects[1:] else " ".join(["is the model", *subjects])
+    )
     template = jinja2.Environment(
         autoescape=True, trim_blocks=True, finalize=lambda value: printable(value) if type(value) is str else value
     )
     return template.from_string(packaged(__package__).joinpath("report.html").read_text(encoding="utf-8")).render(
-        title=title or f"How vulnerable {'are' if ',' in subject else 'is'} {subject}?", answers=sentences,
+        title=title or f"How vulnerable {subject}?", answers=sentences,
         unproved=any(entry.certificate is None and not isinstance(entry.record, Certificate) for entry in results),
         sections=[{"title": heading, "parts": parts} for heading, parts in sections.items()],
         doubts=[f"{entry.name}: {text}" for entry in (*results, *choices) for text in entry.findings()],
         audits=[f"{name}: {audit_text(attack)}" for name, attack in attacks if attack.audit is not None],
         commands=[_command(name, record) for name, record in files], version=__version__, fingerprint=fingerprint,
     )  # fmt: skip
+
+
+def _sample_within(attack: AttackResult, budget: float) -> int | None:
+    """One that the answer counts as fooled, if there is any."""
+    sizes = attack.sizes[:, -1].min(axis=1)
+    fooled = np.flatnonzero(needed_search(attack.status) & (sizes <= budget * WITHIN_ROUNDING))
+    return int(attack.sample[fooled[sizes[fooled].argsort()[len(fooled) // 2]]]) if len(fooled) else None
 
 
 def _is_table(record: Record) -> bool:
