@@ -145,6 +145,23 @@ def ablate(names, results):
 
 
 @main.command()
+@networks_argument
+@click.option("--time-limit", default=2.0, show_default=True, help="Seconds for each sample.")
+def exact(names, time_limit):
+    """The default attack against the solver's distances, in each piecewise-linear network's smallest subspaces."""
+    for name in names:
+        for cell in (Cell(name, "basis", ENTRANTS[name].dims[0], p) for p in (math.inf, 1, 0)):
+            found = attack(cell).distance[:, 0]
+            solved = attack(cell, "--method", "exact", "--time-limit", time_limit, command="certify")
+            distance, radius = solved.distance[:, 0], solved.radius[:, 0]
+            enter(cell, distance)
+            # At ℓ0 a radius is the largest count that is safe, so a closed bracket is one wide.
+            closed = (radius + (cell.p == 0) >= 0.998 * distance) & (distance > 0) & np.isfinite(distance)
+            ratios = distance[closed] / found[closed]
+            print(f"{cell}: {closed.sum()} exact distances, closeness {ratios.mean():.4f}", flush=True)
+
+
+@main.command()
 @click.argument("files", type=click.File(), nargs=-1, required=True)
 @click.option("--by-network", is_flag=True)
 def report(files, by_network):

@@ -81,14 +81,14 @@ def cells(name):
     return found + [Cell(name, *entrant.dense, p) for p in (2, math.inf)[:count]]
 
 
-def attack(cell, *options, dims=None):
-    """Run `advdim attack` in this process. Returns its file's contents and its seconds."""
+def attack(cell, *options, dims=None, command="attack"):
+    """Run the command in this process. Returns its file's contents and its seconds."""
     shape = "x".join(map(str, networks.subject(cell.network).inputs.shape))
     dims = ",".join(map(str, dims or [cell.dim]))
     subspaces, output = scratch("league-subspaces.h5"), scratch("league.h5")
     line = ["sample-subspaces", "--shape", shape, "--family", cell.family, "--dims", dims, "-q", "-o", subspaces]
     assert run(line) == 0
-    line = ["attack", *networks.flags(cell.network), "--samples", ENTRANTS[cell.network].samples, "-s", subspaces]
+    line = [command, *networks.flags(cell.network), "--samples", ENTRANTS[cell.network].samples, "-s", subspaces]
     start = time.perf_counter()
     assert run(list(map(str, [*line, "--norm", cell.p, *options, "-q", "--no-cache", "-o", output]))) == 0
     return contents(output, seconds=time.perf_counter() - start)

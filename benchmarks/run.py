@@ -34,6 +34,7 @@ SINGLE_PARTS = {
     "overhead": search_targets.overhead,
     "bfloat16": search_targets.bfloat16,
     "predict": prediction_targets.prediction,
+    "tenfold": tool_targets.tenfold,
     "published": exact_targets.published,
     "small-subspaces": exact_targets.small_subspaces,
     "crown": exact_targets.crown,

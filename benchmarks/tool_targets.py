@@ -9,7 +9,7 @@ from advdim_cli.store.reading import read
 from advdim_cli.store.records import AttackResult
 from cases import CASES
 from measure import ADVDIM, advdim, report, scratch, timed
-from networks import DATA
+from networks import DATA, flags
 
 
 def memory():
@@ -58,3 +58,33 @@ def training(device):
         model = advdim("train", "-d", data, "--arch", "madry-cnn", "--device", device)
         met = model.test_accuracy >= 0.9895 and model.seconds < 240 if goal else None
         report("6", f"train madry-cnn on {data}", goal, f"{model.test_accuracy:.2%} in {model.seconds:.0f} s", met)
+
+
+def tenfold():
+    """Every command that reads samples, on a plain MLP. Start-up is in both times."""
+    seconds = {}
+    for count in (1000, 10_000):
+        subject, grid = (*flags("plain-mlp"), "--samples", count), ("--dims", "32,128,full", "--norm", "inf")
+        attack, proof = scratch(f"attack-{count}.h5"), scratch(f"proof-{count}.h5")
+        for command, *line in (
+            ("attack", *subject, *grid, "--levels", 256, "--save-examples", "-o", attack),
+            ("certify", *subject, *grid, "--eps", "0.02,0.05", "-o", proof),
+            ("find-subspaces", *subject, "--dims", 32, "--norm", 2, "-o", scratch(f"chosen-{count}.h5")),
+            ("verify", attack, *flags("plain-mlp")),
+            ("aggregate", attack, "-o", scratch(f"curves-{count}.h5")),
+            ("predict", attack, "--dims", 64, "--success", 0.5),
+            ("inspect", attack),
+            ("compare", attack, "--eps", 0.05),
+            ("plot", attack, "-o", scratch(f"curves-{count}.png")),
+            ("report", attack, "-o", scratch(f"report-{count}.html")),
+            ("export", attack, "-o", scratch(f"pictures-{count}")),
+        ):
+            seconds.setdefault(command, []).append(timed(*ADVDIM, command, *line)[0])
+    for command, (few, many) in seconds.items():
+        report(
+            "tenfold",
+            f"{command}, 1,000 and 10,000 digits",
+            "< 10 times",
+            f"{few:.1f} and {many:.1f} s",
+            many < 10 * few,
+        )
