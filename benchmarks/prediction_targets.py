@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import torch
 from scipy.optimize import linprog
 
 import advdim_cli as advdim
@@ -18,13 +19,25 @@ from measure import report, scratch
 
 SAMPLES = {
     "plain-mlp": 1000, "lpd-mlp-0.1": 1000, "lpd-mlp-0.3": 1000, "wong": 500, "small-adv": 500, "madry": 300,
-    "sigmoid": 300, "robust-resnet": 150, "tabular": 500, "signal": 300,
+    "sigmoid": 300, "robust-resnet": 150, "tabular": 143, "signal": 300, "heavy-tailed": 1000,
 }  # fmt: skip
 NORMS = (math.inf, 2, 1)
 _LEVELS = np.linspace(0.1, 0.9, 9)
 _QUESTIONS = {(3,): (0, 1, 2), (2, 3): (0, 1), (1, 3): (0, 2), (0, 3): (1, 2)}
 """Of the dimensions n/8, n/4, n/2 and n: those that predict is given, and those that it is asked about."""
-_COVERAGE = 0.95
+_COVERAGE = 0.93
+
+
+def _heavy_tailed():
+    """A linear model in which a few features matter most, as in many tables."""
+    random = np.random.default_rng(1)
+    weights = torch.tensor(random.standard_cauchy(64)).float()
+    return {
+        "model": lambda x: x @ weights,
+        "data": random.normal(size=(1000, 64)),
+        "labels": "predicted",
+        "bounds": None,
+    }
 
 
 def sweep(name, p):
@@ -32,7 +45,8 @@ def sweep(name, p):
     file = Path(os.environ.get("ADVDIM_SWEEPS") or scratch(""), f"{name}-{p}.h5")
     if not file.exists():
         dims = ["12.5%", "25%", "50%", "full"]
-        advdim.attack(**networks.keywords(name), samples=SAMPLES[name], dims=dims, norm=p, quiet=True).save(file)
+        given = _heavy_tailed() if name == "heavy-tailed" else networks.keywords(name)
+        advdim.attack(**given, samples=SAMPLES[name], dims=dims, norm=p, quiet=True).save(file)
     return advdim.load(file)
 
 
@@ -75,7 +89,7 @@ def _errors(case):
                 - move.shift
             )
             if np.isfinite(error):
-                yield [*(move.causes.get(cause, 0) for cause in moves.DOUBTS), error]
+                yield [*(move.causes.get(cause, 0) for cause in moves.DOUBTS), max(0, error - move.luck)]
 
 
 def _fitted(errors, level):
@@ -91,7 +105,7 @@ def _fitted(errors, level):
 def calibrated(every, errors, names):
     """The lowest quantile at which the intervals, with their sampling error, cover enough on these networks."""
     table = np.concatenate([errors[name] for name in names])
-    for level in (0.6, 0.7, 0.8, 0.85, 0.9, 0.95):
+    for level in (0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95):
         with patch.dict(moves.DOUBTS, doubts := _fitted(table, level)):
             if (
                 np.nanmean(

@@ -14,11 +14,12 @@ DOUBTS = {
     "bending": 0.1,
     "sparseness": 0.1,
     "box": 0.1,
-    "scatter": 0.5,
     "no law": 0.1,
     "between": 0.05,
 }
 """The interval's half-width in log ε, for a unit of each cause. benchmarks/prediction_targets.py calibrates them."""
+_USUAL_SCATTER = 0.2
+"""Of the samples' gradient factors. The calibrated networks show up to this much, so DOUBTS already allows for it."""
 
 
 class Move(NamedTuple):
@@ -26,10 +27,11 @@ class Move(NamedTuple):
 
     shift: float
     causes: dict[str, float]
+    luck: float = 0
 
     @property
     def doubt(self) -> float:
-        return sum(DOUBTS[cause] * amount for cause, amount in self.causes.items())
+        return self.luck + sum(DOUBTS[cause] * amount for cause, amount in self.causes.items())
 
 
 def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
@@ -66,11 +68,15 @@ def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
             "bending": length * (1 - law.linearity(curves.elasticity, curves.norm)),
             "sparseness": length * max(0, 2 / curves.norm - 1),
         }
-    if curves.rung is not None and curves.gradient_scatter is not None:
-        # The luck of the draw changes the curve's shape where a few features matter most.
-        scatter = np.interp(np.log([dim, dims[row]]), np.log(curves.rung), curves.gradient_scatter)
-        causes["scatter"] = float(abs(scatter[0] ** 2 - scatter[1] ** 2))
-    return [(row, Move(shift, causes))]
+    return [(row, Move(shift, causes, _luck(curves, dim, dims[row])))]
+
+
+def _luck(curves: Curves, dim: float, measured_dim: float) -> float:
+    """Where a few features matter most, the draw of the subspace changes the curve's shape as well as its place."""
+    if curves.rung is None or curves.gradient_scatter is None:
+        return 0
+    here, there = np.interp(np.log([dim, measured_dim]), np.log(curves.rung), curves.gradient_scatter)
+    return 2 * max(0, math.sqrt(abs(here**2 - there**2)) - _USUAL_SCATTER)
 
 
 def _exponent_by_law(curves: Curves, dim: float) -> float:
