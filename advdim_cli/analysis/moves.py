@@ -10,12 +10,13 @@ from advdim_cli.store.records import Curves
 
 _SHARES = (0.1, 0.25, 0.5, 0.75)
 DOUBTS = {
-    "distance": 0.02,
-    "bending": 0.1,
-    "sparseness": 0.1,
-    "box": 0.1,
-    "no law": 0.1,
-    "between": 0.05,
+    "distance": 0.032,
+    "bending": 0.275,
+    "sparseness": 0.005,
+    "box": 0.039,
+    "no law": 0.039,
+    "between": 0.186,
+    "spread": 0.293,
 }
 """The interval's half-width in log ε, for a unit of each cause. benchmarks/prediction_targets.py calibrates them."""
 _USUAL_SCATTER = 0.2
@@ -40,7 +41,8 @@ def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
     if dims[0] < dim < dims[-1]:
         larger = int(dims.searchsorted(dim))
         rise, fall = math.log(dim / dims[larger - 1]), math.log(dims[larger] / dim)
-        slope, causes = _slope(curves, larger - 1, larger), {"between": rise * fall}
+        slope, spread = _slope(curves, larger - 1, larger)
+        causes = {"between": rise * fall, "spread": spread * rise * fall}
         return (
             []
             if math.isnan(slope)
@@ -48,7 +50,7 @@ def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
         )
 
     row = 0 if dim < dims[0] else len(dims) - 1
-    distance, slope, by_law = (
+    distance, (slope, spread), by_law = (
         math.log(dim / dims[row]),
         _slope_at_end(curves, dim < dims[0]),
         _exponent_by_law(curves, dim),
@@ -59,6 +61,7 @@ def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
     typical = law.budgets_for(curves, 0.5)[row] * math.exp(-shift)
     causes = {
         "distance": length,
+        "spread": length * float(np.nan_to_num(spread) + np.nan_to_num(abs(slope - by_law))),
         "box": length * float(np.fmin(1, typical / law.saturation_of(curves, np.array([dim]))[0])),
     }
     if math.isnan(by_law):
@@ -95,16 +98,17 @@ def why_no_move(curves: Curves) -> str:
     return f"this network is far from linear (its elasticity is {curves.elasticity:.1f}), so the law cannot be trusted"
 
 
-def _slope_at_end(curves: Curves, lower_end: bool) -> float:
+def _slope_at_end(curves: Curves, lower_end: bool) -> tuple[float, float]:
     """Over about a doubling of d. Rows much closer than that would give mostly noise."""
     dims, last = curves.dim, len(curves.dim) - 1
     smaller = 0 if lower_end else max(0, int(dims.searchsorted(dims[-1] / 2, "right")) - 1)
     larger = min(last, int(dims.searchsorted(2 * dims[0]))) if lower_end else last
-    return _slope(curves, smaller, larger) if dims[larger] >= 1.4 * dims[smaller] else math.nan
+    return _slope(curves, smaller, larger) if dims[larger] >= 1.4 * dims[smaller] else (math.nan, math.nan)
 
 
-def _slope(curves: Curves, smaller: int, larger: int) -> float:
-    """The exponent between two rows, or NaN if their curves share no level."""
+def _slope(curves: Curves, smaller: int, larger: int) -> tuple[float, float]:
+    """The exponent between two rows, and its range over their levels of success; NaN if their curves share no level."""
     budgets = np.array([law.budgets_for(curves, share)[[smaller, larger]] for share in _SHARES])
     ratios = np.log(budgets[:, 0] / budgets[:, 1]) / math.log(curves.dim[larger] / curves.dim[smaller])
-    return float(np.nanmedian(ratios)) if np.isfinite(ratios).any() else math.nan
+    ratios = ratios[np.isfinite(ratios)]
+    return (float(np.median(ratios)), float(np.ptp(ratios))) if len(ratios) else (math.nan, math.nan)
