@@ -162,11 +162,11 @@ chosen() {
   use_mnist
   grid=(--dims 8,16,32,64,128,256 --norm 2)
   advdim find-subspaces "${subject[@]}" "${grid[@]}" --split train -o pixels-for-all.h5
-  advdim find-subspaces "${subject[@]}" "${grid[@]}" --per-sample --samples "${slow[0]}" -o pixels-for-each.h5
+  advdim find-subspaces "${subject[@]}" "${grid[@]}" --per-sample --samples "${extra[1]}" -o pixels-for-each.h5
   advdim find-subspaces "${subject[@]}" "${grid[@]}" --split train --family directions -o directions.h5
-  measure random "${slow[0]}" "${grid[@]}"
+  measure random "${extra[1]}" "${grid[@]}"
   for name in pixels-for-all pixels-for-each directions; do
-    measure "in-$name" "${slow[0]}" -s $name.h5 --norm 2
+    measure "in-$name" "${extra[1]}" -s $name.h5 --norm 2
   done
   advdim plot random.h5 in-{pixels-for-all,pixels-for-each,directions}.h5 --kind distances -o chosen.png \
     --name 'random pixels' --name 'pixels chosen once' --name 'pixels chosen for each digit' --name 'directions chosen once'

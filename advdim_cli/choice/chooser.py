@@ -17,6 +17,8 @@ from advdim_cli.numerics.grids import MAX_BUDGET
 from advdim_cli.subspaces.family import Family
 
 _VALUES_A_ROUND = 2**21
+_SAMPLES_SHARING_A_ROUND = 256
+"""Samples that each choose for themselves get the effort that so many would have together."""
 _FEWEST_PROPOSALS, _MOST_PROPOSALS, _PLACES = 6, 96, 15
 _MOST_LOCKS = 12
 
@@ -50,9 +52,8 @@ class Chooser:
         return allowed | (allowed.sum() < count)
 
     def _search(self, trials: Trials, radius: Tensor) -> UnitSearch:
-        proposals = (
-            _VALUES_A_ROUND // (trials.rows.shape[1] * self.family.ambient_dim) // (16 if len(radius) > 1 else 1)
-        )
+        samples = trials.rows.shape[1] if trials.rows.shape[1] > 1 else _SAMPLES_SHARING_A_ROUND
+        proposals = _VALUES_A_ROUND // (samples * self.family.ambient_dim)
         return UnitSearch(trials, self._units, radius, int(np.clip(proposals, _FEWEST_PROPOSALS, _MOST_PROPOSALS)))
 
     def _radius(self, dim: int, guess: Callable[[Tensor], Tensor]) -> Tensor:
