@@ -146,7 +146,7 @@ def ablate(names, results):
 
 @main.command()
 @networks_argument
-@click.option("--time-limit", default=2.0, show_default=True, help="Seconds for each sample.")
+@click.option("--time-limit", default=0.3, show_default=True, help="Seconds for each sample.")
 def exact(names, time_limit):
     """The default attack against the solver's distances, in each piecewise-linear network's smallest subspaces."""
     for name in names:

@@ -85,7 +85,7 @@ def attack(cell, *options, dims=None, command="attack"):
     """Run the command in this process. Returns its file's contents and its seconds."""
     shape = "x".join(map(str, networks.subject(cell.network).inputs.shape))
     dims = ",".join(map(str, dims or [cell.dim]))
-    subspaces, output = scratch("league-subspaces.h5"), scratch("league.h5")
+    subspaces, output = scratch("league-subspaces.h5"), scratch(f"league-{command}.h5")
     line = ["sample-subspaces", "--shape", shape, "--family", cell.family, "--dims", dims, "-q", "-o", subspaces]
     assert run(line) == 0
     line = [command, *networks.flags(cell.network), "--samples", ENTRANTS[cell.network].samples, "-s", subspaces]
