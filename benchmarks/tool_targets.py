@@ -72,7 +72,7 @@ def tenfold():
             ("find-subspaces", *subject, "--dims", 32, "--norm", 2, "-o", scratch(f"chosen-{count}.h5")),
             ("verify", attack, *flags("plain-mlp")),
             ("aggregate", attack, "-o", scratch(f"curves-{count}.h5")),
-            ("predict", attack, "--dims", 64, "--success", 0.5),
+            ("predict", attack, "--dims", 400, "--success", 0.5),
             ("inspect", attack),
             ("compare", attack, "--eps", 0.05),
             ("plot", attack, "-o", scratch(f"curves-{count}.png")),
