@@ -73,7 +73,7 @@ def columns():
         )
 
 
-def patches(photos=3):
+def patches(photos=6):
     given = {
         "model": "timm:resnet18.a1_in1k",
         "data": f"{networks.DATA}/imagenet-sample",
