@@ -50,11 +50,9 @@ def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
         )
 
     row = 0 if dim < dims[0] else len(dims) - 1
-    distance, (slope, spread), by_law = (
-        math.log(dim / dims[row]),
-        _slope_at_end(curves, dim < dims[0]),
-        _exponent_by_law(curves, dim),
-    )
+    distance = math.log(dim / dims[row])
+    slope, spread = _slope_at_end(curves, dim < dims[0])
+    by_law = _exponent_by_law(curves, dim)
     if math.isnan(slope) and math.isnan(by_law):
         return []
     shift, length = float(np.nanmean([slope, by_law])) * distance, abs(distance)
