@@ -24,14 +24,14 @@ _SWEEP_DIMS, _LARGE_SWEEP_DIMS = 12, 5
 _PGD_STEPSIZES = (0.1, 0.25, 0.5)
 _ABLATIONS = {
     "no smoothing": {"smoothing": 0},
-    "smoothing by the root mean square alone": {"peak_weight": 0},
     "no momentum": {"momentum": 0},
     "a fixed pace": {"step_rate": 0},
     "one class": {"classes": 1},
     "no restarts": {"most_rounds": 0},
-    "no noise in restarts": {"restart_noise": 0},
+    "one smoothing for all restarts": {"restart_noise": 0},
+    "no kick": {"kick": 0},
     "runs of one length": {"run_growth": 0},
-    "the same effort for every sample": {"error_weight": 0, "turning_weight": 0, "least_gain": 0.011},
+    "four rounds for every sample": {"least_gain": 0, "most_rounds": 4},
 }
 
 

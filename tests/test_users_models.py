@@ -97,13 +97,21 @@ def as_saved_on_a_gpu(weights, path):
         lambda weights, path: torch.save(
             {"model": weights, "optimizer": {}}, path, _use_new_zipfile_serialization=False
         ),
-        lambda weights, path: save_file({key: value.half() for key, value in weights.items()}, path),
+        save_file,
         as_saved_on_a_gpu,
     ],
 )
 def test_checkpoints_as_users_save_them(cli, colour, attack, plain, save):
     save(torch.load(colour / "weights.pt"), "saved.bin")
     assert_same(cli.make(f"{attack} -m helpers:small_cnn --weights saved.bin").distance, plain)
+
+
+def test_half_precision_weights_are_read_as_their_values(cli, colour, attack):
+    halved = {key: value.half() for key, value in torch.load(colour / "weights.pt").items()}
+    save_file(halved, "half.bin")
+    torch.save({key: value.float() for key, value in halved.items()}, "whole.pt")
+    half, whole = (cli.make(f"{attack} -m helpers:small_cnn --weights {name}") for name in ("half.bin", "whole.pt"))
+    assert np.array_equal(half.distance, whole.distance)
 
 
 def test_a_mismatch_names_the_keys(cli, colour, attack):
@@ -201,7 +209,7 @@ def test_doubts_are_stored_and_passed_on(cli, colour, attack, forward, finding):
 
 
 def test_a_search_that_is_cut_short_says_so(cli, colour, attack, monkeypatch):
-    monkeypatch.setattr("advdim_cli.attacks.settings.STANDARD", replace(STANDARD, most_rounds=0, least_gain=0.1))
+    monkeypatch.setattr("advdim_cli.attacks.settings.STANDARD", replace(STANDARD, most_rounds=0, least_gain=0))
     assert "unsettled" in cli.make(f"{attack} -m helpers:small_cnn --weights {colour}/weights.pt").findings
 
 

@@ -15,7 +15,7 @@ from advdim_cli.attacks.settings import Settings
 from advdim_cli.geometry.lp import EUCLIDEAN
 from advdim_cli.geometry.table import Table
 from advdim_cli.geometry.threat_model import ThreatModel
-from advdim_cli.geometry.vectors import TINY, largest, mix, power, total
+from advdim_cli.geometry.vectors import TINY, mix, total
 
 HUGE = 1e18
 """Stands for an infinite radius where that would turn into NaN."""
@@ -119,9 +119,10 @@ class Candidates(Table):
         self.lowest, self.example_size = (torch.full_like(size, torch.inf) for _ in range(2))
 
     def step(
-        self, objective: Objective, threat: ThreatModel, temperature: float, settings: Settings, retarget: bool
-    ) -> None:
-        """A projected step uphill, one pass at the new point, and Newton's step for the radius.
+        self, objective: Objective, threat: ThreatModel, temperature: float, widest: Tensor, settings: Settings,
+        retarget: bool,
+    ) -> None:  # fmt: skip
+        """A projected step uphill within the radius `widest`, one pass there, and Newton's step for the radius.
 
         With `retarget`, a candidate takes up any class that it has reached. The arithmetic on each side of the pass
         has no branch on a value, so each side can run as one compiled graph.
@@ -135,16 +136,15 @@ class Candidates(Table):
         factors: Any = temperature, settings.smoothing * depth * temperature, settings.radius_step * temperature
         factors = [self.size.new_full((), each) for each in factors] if compiled.active else factors
         heat, smoothing, most = factors
-        trial = compiled(Candidates._move)(self, threat, heat, smoothing, settings, exact)
+        trial = compiled(Candidates._move)(self, threat, heat, smoothing, widest, exact)
         loss, width = objective.loss(self.sample, self.target), trial.width if settings.smoothing else None
         logits, gradient = objective.gradient(trial.inputs, self.sample, loss, at_origin=False, width=width)
         compiled(Candidates._update)(
             self, objective, threat, trial, logits, gradient, most, settings, exact, retarget and cool
         )
 
-    def _move(
-        self, threat: ThreatModel, temperature: float, smoothing: float, settings: Settings, exact: bool
-    ) -> _Trial:
+    def _move(self, threat: ThreatModel, temperature: float, smoothing: float, widest: Tensor, exact: bool) -> _Trial:
+        self.radius = threat.usable(torch.minimum(self.radius, widest))
         # Where the gradient does not turn at all, a long step goes straight to the best point.
         length = temperature * self.step_factor * (_STRAIGHT / self.turning).clamp(1, _LONGEST)
         ray = threat.advance(self.point, self.radius, self.momentum, length, self.dual)
@@ -153,9 +153,10 @@ class Candidates(Table):
         if threat.relaxed and exact:
             seen = threat.rounded(self.point, self.size)
             size = threat.size(seen)
+        # Between the root mean square of all entries and the size of those that carry the move.
         moves = threat.measurable(seen)
-        typical = EUCLIDEAN.size(moves) * threat.clean.shape[1] ** -0.5
-        width = power(typical, 1 - settings.peak_weight) * power(largest(moves), settings.peak_weight)
+        length = EUCLIDEAN.size(moves)
+        width = length * (length * threat.clean.shape[1] ** -0.5 / total(moves.abs()).clamp_min(TINY)).sqrt()
         return _Trial(ray, seen, size, threat.inputs(seen), width * self.smoothing * smoothing)
 
     def _update(
@@ -176,7 +177,7 @@ class Candidates(Table):
         slope = torch.minimum(total(gradient * seen), size * steepness).clamp_min(settings.least_slope)
         shortfall, fooled = -margin / slope, margin > 0
         radius = self.size * shortfall.clamp(-most, most).exp()
-        self.radius = threat.usable(torch.where(self.size > TINY, radius, self.radius).clamp(max=HUGE))
+        self.radius = threat.usable(torch.where(self.size > TINY, radius, self.radius))
         # The slope is trusted less away from the point, so an estimate errs towards the larger distance.
         estimate = size * (shortfall * torch.where(fooled, 0.7, 2)).clamp(-0.5, 5).exp()
         estimate = torch.where(size > TINY, estimate, HUGE)

@@ -34,6 +34,11 @@ class SuccessiveHalving:
         self.objective, self.threat, self.budgets, self.settings = objective, threat, budgets, settings
         local = threat.take(samples)
         self.diameter = local.diameter()
+        self.widest = threat.clean.new_full((), HUGE)
+        """Of a candidate. One that overshoots the budget can bring in new coordinates. At ℓ∞ all move already, and
+        overshooting only leads to the examples that a robust model has just past the budget that it was trained for."""
+        if budgets is not None and not threat.norm.favours_steep_coordinates:
+            self.widest = torch.minimum(self.widest, budgets[-1])
         self.distance, self.point = torch.full_like(self.diameter, torch.inf), local.origin()
         """Of the smallest example that the plain model misclassified."""
         self.known = self.distance.clone()
@@ -59,7 +64,7 @@ class SuccessiveHalving:
             part = pool.take(rows)
             threat, before = self.threat.take(part.sample), part.estimate
             for step in range(first, last):
-                part.step(self.objective, threat, temperature * (1 - step / steps), settings, retarget)
+                part.step(self.objective, threat, temperature * (1 - step / steps), self.widest, settings, retarget)
             # An estimate may yet change by as much as the sample's have just done.
             change = (before / part.estimate).log().abs().nan_to_num(1, 1, 1)
             change = torch.zeros_like(pool.slack).index_copy_(0, rows, change).view(-1, width)
@@ -83,7 +88,7 @@ class SuccessiveHalving:
 
     def _confirm(self, pool: Candidates, places: Tensor, entered: Tensor) -> None:
         """Turn each sample's most promising candidate into an example that the plain model misclassifies."""
-        gap, width = self.settings.tolerance / 2, len(pool) // len(places)
+        gap, width = self.settings.tolerance, len(pool) // len(places)
         for promise, ray, radius in (
             (pool.lowest * (1 + gap), pool.ray, pool.crossing),
             (pool.example_size * (1 + 2 * gap), pool.example, pool.example_size),
@@ -111,7 +116,7 @@ class SuccessiveHalving:
         limit = self.distance.clamp(max=HUGE)
         if self.budgets is None:
             return limit
-        return torch.minimum(limit, self._budget_below() * (1 + 3 * self.settings.tolerance))
+        return torch.minimum(limit, self._budget_below() * (1 + 6 * self.settings.tolerance))
 
     def _budget_below(self) -> Tensor:
         assert self.budgets is not None

@@ -1,6 +1,6 @@
 """The search behind `min-norm` and `pgd`, which docs/method.md writes out.
 
-It looks for each sample's smallest example. Budgets only tell it when to stop, so they never lead it astray.
+It looks for each sample's smallest example. Budgets tell it when to stop, but never set its steps.
 """
 
 import math
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from advdim_cli.attacks import evolution
 from advdim_cli.attacks.candidates import Candidates
+from advdim_cli.attacks.evidence import Evidence
 from advdim_cli.attacks.halving import SuccessiveHalving
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.outcome import Outcome
@@ -20,7 +21,7 @@ from advdim_cli.geometry.vectors import where
 from advdim_cli.store.records import AUDIT_MARGIN, Audit, Status
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_MOST_LINEAR_ERROR, _MOST_GAIN = 3.0, 0.3
+_MOST_LINEAR_ERROR = 3.0
 _LAST_GROWTH = 6
 """The round after which runs get no longer."""
 _AUDIT_ROUNDS = 4
@@ -64,6 +65,10 @@ def survivors(objective: Objective, threat: ThreatModel, budget: float, settings
     return (Search(objective, threat, samples, np.array([budget]), settings).solve(threat).distance > budget).sum()
 
 
+def _far_apart(budgets: np.ndarray | None, spacing: float) -> bool:
+    return budgets is not None and 2 * int(np.count_nonzero(budgets[1:] < (1 + spacing) * budgets[:-1])) < len(budgets)
+
+
 class Search:
     """What carries over from one subspace to the next. `pool` has `width` consecutive candidates for each sample."""
 
@@ -72,12 +77,13 @@ class Search:
     ) -> None:
         self.objective, self.dim, self.samples, self.settings = objective, threat.dim, samples, settings
         self.budgets = None if budgets is None else threat.clean.new_tensor([0, *budgets])
+        self.least_gain = 0 if _far_apart(budgets, settings.reach * settings.least_gain) else settings.least_gain
+        """Any gain may matter just above a lone budget. Budgets close together ask for no more than a distance does."""
         targets = objective.targets(samples, settings.classes)
         self.width, sample = targets.shape[1], samples.repeat_interleave(targets.shape[1])
         local, unknown = threat.take(sample), torch.full_like(objective.clean_gap[sample], torch.inf)
         self.pool = Candidates.at(local, sample, targets.reshape(-1, 1), local.origin(), unknown)
-        self.expected_gain = self.roughness = torch.zeros_like(objective.clean_gap[samples])
-        """What another round of restarts is expected to gain, and what the first would in a cold start."""
+        self.evidence = Evidence.none(objective.clean_gap[samples])
         self.temperature = 1.0
         """Of the first run in the current subspace: the less it differs from the last one, the cooler."""
         self.rounds = self.visits = 0
@@ -88,6 +94,7 @@ class Search:
         settings, pool, steps = self.settings, self.pool, self.settings.steps
         if threat.dim < self.dim:
             pool.enter(threat.take(pool.sample), self.dim / threat.dim)
+            self.evidence.fade((threat.dim / self.dim) ** settings.forgetting)
             self.temperature = min(1, math.sqrt(math.log(self.dim / threat.dim)))
             steps = min(steps, max(2, int(steps * self.temperature)))
         self.dim, self.rounds, self.visits, temperature = threat.dim, 0, self.visits + 1, self.temperature
@@ -111,12 +118,7 @@ class Search:
         contending = waiting & (pool.estimate * (-pool.slack).exp() < self._spread(halving.known))
         halving.run(pool, everyone, contending, steps, temperature)
 
-        # A small move to the next subspace renews only a little of what holds for the model at large.
-        lasting = settings.least_gain + settings.turning_weight * pool.turning[leader]
-        self.roughness = lasting + settings.error_weight * linear_error
-        self.expected_gain = (
-            self.expected_gain + (lasting * temperature + settings.error_weight * linear_error) * temperature
-        )
+        self.evidence.turning = pool.turning[leader]
         limit = math.ceil(settings.most_rounds * temperature**2)
         while self.rounds < 2 * limit:
             if not len(places := where(self.unsettled(halving) & (halving.known.isinf() | (self.rounds < limit)))):
@@ -126,14 +128,13 @@ class Search:
 
     def unsettled(self, halving: SuccessiveHalving) -> Tensor:
         """The samples whose result another round might change."""
-        settings, goal = self.settings, halving.goal()
-        if self.budgets is None:
-            near = self.expected_gain > settings.tolerance
-        else:
-            near = (halving.known / goal).log().clamp_min(0) < settings.reach * self.expected_gain
+        settings, goal, gain = self.settings, halving.goal(), self.evidence.expected_gain()
+        near = gain > self.least_gain
+        if self.budgets is not None:
+            near &= (halving.known / goal).log() < settings.reach * gain
         # Without any example there is only the margin to go by. A miss costs the most, so it always gets a round.
-        close = -halving.margin < settings.patience * self.roughness * settings.gain_decay ** (3 * self.rounds)
-        return (goal > 0) & torch.where(halving.known.isinf(), close | (self.rounds == 0), near)
+        close = (-halving.margin < settings.reach * gain) | (self.rounds == 0)
+        return (goal > 0) & torch.where(halving.known.isinf(), close, near)
 
     def audit(self, halving: SuccessiveHalving) -> Tensor:
         """Give a seeded share of the samples more rounds, to measure what stopping has missed."""
@@ -154,7 +155,7 @@ class Search:
 
     def keep_only(self, places: Tensor) -> None:
         self.pool = self.pool.take(self._rows(places).reshape(-1))
-        self.samples, self.expected_gain = self.samples[places], self.expected_gain[places]
+        self.samples, self.evidence = self.samples[places], self.evidence.take(places)
 
     def _estimates(self) -> Tensor:
         return self.pool.estimate.reshape(-1, self.width)
@@ -178,7 +179,7 @@ class Search:
         settings, local = self.settings, (self.rounds + self.visits) % 2 == 1
         ranked = self._rows(places).gather(1, self._estimates()[places].argsort(dim=1, stable=True))
         new = self._restart_candidates(halving, places, ranked, local)
-        before = torch.where(halving.known[places].isinf(), self.pool.estimate[ranked[:, 0]], halving.known[places])
+        before = halving.known[places]
         growth = settings.run_growth * self.temperature**2 * min(self.rounds + 1, _LAST_GROWTH)
         everyone, temperature = (
             torch.ones_like(new.radius, dtype=torch.bool),
@@ -186,16 +187,18 @@ class Search:
         )
         halving.run(new, places, everyone, round(settings.steps * (1 + growth)), temperature, retarget=True)
 
-        known = halving.known[places]
-        estimate, winner = new.estimate.view(len(places), -1).min(dim=1, keepdim=True)
-        won = where(torch.where(known.isinf(), estimate, known) < before)
-        winners = new.take(won * settings.restarts + winner[won, 0])
-        # A winner takes the place of its class's candidate or, if it has reached a new class, of the worst one.
-        same = self.pool.target[ranked[won], 0] == winners.target
-        self.pool.put(ranked[won, torch.where(same.any(dim=1), same.byte().argmax(dim=1), self.width - 1)], winners)
-        gain = (before / known).log().nan_to_num(0).clamp(0, _MOST_GAIN)
-        left = settings.gain_decay * (self.expected_gain[places] - settings.tolerance).clamp_min(0)
-        self.expected_gain[places], self.rounds = left + settings.gain_weight * gain, self.rounds + 1
+        self._keep_best_of_each_class(new, ranked)
+        self.evidence.add_round(places, before, halving.known[places], new.lowest.view(len(places), -1), settings)
+        self.rounds += 1
+
+    def _keep_best_of_each_class(self, new: Candidates, ranked: Tensor) -> None:
+        """A better candidate takes the place of its class's or, if it has reached a new class, of the worst one."""
+        pool, count = self.pool, self.settings.restarts
+        for rows in torch.arange(len(new), device=ranked.device).view(-1, count).T:
+            same = pool.target[ranked, 0] == new.target[rows]
+            held = ranked.gather(1, same.byte().argmax(dim=1, keepdim=True))[:, 0].where(same.any(dim=1), ranked[:, -1])
+            better = where(new.estimate[rows] < pool.estimate[held])
+            pool.put(held[better], new.take(rows[better]))
 
     def _restart_candidates(
         self, halving: SuccessiveHalving, places: Tensor, ranked: Tensor, local: bool
@@ -209,7 +212,6 @@ class Search:
         threat = halving.threat.take(parents.sample)
         attempt = self.rounds * count + torch.arange(count, device=places.device).repeat(len(places))
         noise = self.objective.noise(parents.sample, attempt, threat.dim + 1)
-        factors = (settings.restart_noise * noise).exp()
         radius = torch.minimum(halving.known, halving.diameter if local else halving.diameter / 2)[places]
         radius = threat.usable(radius.repeat_interleave(count, dim=0))
         point = threat.project(parents.point, radius)
@@ -217,7 +219,7 @@ class Search:
         if len(fresh := where((threat.size(point) == 0) | (not local))):
             point[fresh] = threat.take(fresh).steepest(noise[fresh, 1:], radius[fresh], roughly=True)
         new = Candidates.at(threat, parents.sample, parents.target, point, radius)
-        new.smoothing = parents.smoothing * factors[:, :1]
+        new.smoothing = (settings.restart_noise * noise[:, :1]).exp()
         if local:
-            new.momentum = parents.momentum * factors[:, 1:]
+            new.momentum = parents.momentum * (settings.kick * noise[:, 1:]).exp()
         return new

@@ -8,12 +8,10 @@ class Settings:
     """The defaults are the standard effort. Differences of distance are logarithms, so 0.01 is 1%."""
 
     # A step.
-    smoothing: float = 1.3
+    smoothing: float = 1.4
     """The smoothing's width at temperature 1, relative to the perturbation."""
     smoothed_depth: float = 5.0
     """A network with more activations than this is smoothed less in proportion, as the errors of its layers add up."""
-    peak_weight: float = 0.45
-    """How far the width follows a perturbation's largest entry instead of its root mean square."""
     momentum: float = 0.4
     step_rate: float = 0.7
     """How fast a candidate's steps lengthen or shorten with the cosine between its gradient and its momentum."""
@@ -40,33 +38,29 @@ class Settings:
     restarts: int = 3
     local_temperature: float = 0.5
     """Of the restarts that begin at a candidate's point."""
-    run_growth: float = 0.25
+    run_growth: float = 0.15
     """How much longer each round's run is than the last, as a share of `steps`."""
     restart_noise: float = 0.7
-    """The spread of the random factors on a restart's smoothing and first step."""
+    """The spread of the random factor on a restart's smoothing."""
+    kick: float = 1.4
+    """The spread of those on each coordinate of the first step from a candidate's point."""
 
     # When to stop.
-    least_gain: float = 0.012
-    """What restarts are expected to gain on any model."""
-    error_weight: float = 0.05
-    """What they are expected to gain for each unit by which the linear prediction of the distance was off."""
-    turning_weight: float = 0.2
-    """The same for each unit by which the leader's gradient still turned from step to step."""
-    gain_weight: float = 0.2
-    """The share of one round's gain that the next is expected to repeat."""
-    gain_decay: float = 0.87
-    """What is left of these expectations after a round."""
-    tolerance: float = 0.01
-    """Restarts end once they are expected to gain less than this."""
-    reach: float = 2.0
-    """A budget is pursued while it lies within this many expected gains."""
-    patience: float = 6.0
-    """A sample without any example is pursued while its margin lies within this many."""
-    most_rounds: int = 12
+    least_gain: float = 0.0015
+    """Restarts end once a round is expected to gain less than this."""
+    same_distance: float = 0.03
+    """A restart that ends within this of the best distance has found it again."""
+    forgetting: float = 2.0
+    """What restarts have shown fades with this power of the dimension."""
+    reach: float = 30.0
+    """A budget is pursued while it lies within this many expected gains, and so is a margin without any example."""
+    most_rounds: int = 16
     """At temperature 1. A sample without any example may have twice as many."""
+    tolerance: float = 0.005
+    """How far an example may lie beyond the boundary."""
 
 
 STANDARD = Settings()
 THOROUGH = Settings(
-    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.022, tolerance=0.004, reach=8, most_rounds=20
+    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.0004, reach=80, most_rounds=30, tolerance=0.002
 )
