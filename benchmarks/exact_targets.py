@@ -11,8 +11,8 @@ import networks
 from measure import advdim, report
 
 _LIRPA_CASES = {
-    "lpd-mlp-0.1": (1000, 0.1, 1), "wong": (100, 0.1, 0.5), "small-adv": (100, 0.1, 0.5), "sigmoid": (20, 1 / 255, 0.1),
-    "robust-resnet": (10, 1 / 255, 0.1), "madry": (4, 0.02, 0.3),
+    "lpd-mlp-0.1": (10000, 0.1, 1), "wong": (1000, 0.1, 0.5), "small-adv": (1000, 0.1, 0.5),
+    "sigmoid": (300, 1 / 255, 0.1), "robust-resnet": (30, 1 / 255, 0.1), "madry": (4, 0.02, 0.3),
 }  # fmt: skip
 """Samples, and the budgets at full dimension and at d = 32."""
 
@@ -124,4 +124,4 @@ def crown():
 
 
 def alpha_crown():
-    _beside_lirpa(["lpd-mlp-0.1", "small-adv", "wong"], "thorough", "alpha-CROWN", 4)
+    _beside_lirpa(["lpd-mlp-0.1", "small-adv", "wong"], "thorough", "alpha-CROWN", 10)

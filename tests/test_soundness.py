@@ -123,7 +123,7 @@ def test_bounds_hold_on_a_dense_grid_of_a_plane_for_random_graphs(seed, p, curve
         propagation.dual_spreads(layers, threat),
         threat,
         torch.tensor([[0.7]]),
-        Effort(2**33, steps=steps),
+        Effort(2**33, hidden=bool(steps), steps=steps, lifted=int(random.choice([0, 3, 64]))),
     )
     for values, origin, (low, high) in zip(moved, start, bounds.changes, strict=True):
         assert (values - origin <= high + 1e-4).all() and (values - origin >= low - 1e-4).all()

@@ -62,5 +62,5 @@ class Settings:
 
 STANDARD = Settings()
 THOROUGH = Settings(
-    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.0004, reach=80, most_rounds=30, tolerance=0.002
+    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.0002, reach=80, most_rounds=30, tolerance=0.002
 )

@@ -1,6 +1,8 @@
 """Bounds for a small subspace at the cost of about d forward passes.
 
 Each unit's change is a linear function of the d coefficients, plus an interval that holds what the activations bend.
+Intervals grow with every layer, as they forget which errors cancel. So the widest can be lifted into coefficients of
+their own, as in a zonotope (Singh et al.'s DeepZ), each at the cost of one more pass.
 """
 
 import math
@@ -28,13 +30,13 @@ def passed_forward(layer: Affine, forms: Sequence[Tensor]) -> Tensor:
 
 
 def forward_bounds(
-    layers: list[Layer], clean: list[Tensor], threat: ThreatModel, radius: Tensor
+    layers: list[Layer], clean: list[Tensor], threat: ThreatModel, radius: Tensor, lifted: int = 0
 ) -> dict[int, Interval]:
-    """On the change of each layer that a non-linear one reads."""
+    """On the change of each layer that a non-linear one reads. `lifted` errors of each activation are lifted."""
     assert isinstance(threat, CoordinateThreat)
-    height = max(1, _VALUES_AT_ONCE // (threat.dim * max(math.prod(layer.shape) for layer in layers)))
+    height = max(1, _VALUES_AT_ONCE // ((threat.dim + lifted) * max(math.prod(layer.shape) for layer in layers)))
     blocks = [
-        _block(layers, [each[rows] for each in clean], threat.take(rows), radius[rows])
+        _block(layers, [each[rows] for each in clean], threat.take(rows), radius[rows], lifted)
         for rows in torch.arange(len(radius), device=radius.device).split(height)
     ]
     return {
@@ -42,7 +44,9 @@ def forward_bounds(
     }
 
 
-def _block(layers: list[Layer], clean: list[Tensor], threat: CoordinateThreat, radius: Tensor) -> dict[int, Interval]:
+def _block(
+    layers: list[Layer], clean: list[Tensor], threat: CoordinateThreat, radius: Tensor, lifted: int
+) -> dict[int, Interval]:
     fall, rise = (threat.norm.furthest(room, radius)[:, None] for room in (-threat.down, threat.up))
     middle, half, units = (
         (rise - fall) / 2,
@@ -51,23 +55,24 @@ def _block(layers: list[Layer], clean: list[Tensor], threat: CoordinateThreat, r
     )
 
     def extent(form: Tensor) -> Interval:
-        flat = form.flatten(2)
+        flat, bends = form[:, : threat.dim].flatten(2), form[:, threat.dim :].flatten(2).abs().sum(dim=1, keepdim=True)
         centre, spread = middle @ flat, half @ flat.abs()
         low, high = centre - spread, centre + spread
         if threat.norm.q > 1:
             reach = radius[..., None] * threat.norm.dual_size((flat * units).mT).mT
             low, high = low.fmax(-reach), high.fmin(reach)
-        return Interval(*(end.view_as(form[:, 0]) for end in (low, high)))
+        return Interval(*(end.view_as(form[:, 0]) for end in (low - bends, high + bends)))
 
     identity = torch.eye(threat.dim, device=radius.device).expand(len(radius), -1, -1)
     forms = {0: (threat.embed(identity) * threat.scale[..., None, :]).unflatten(2, layers[0].shape)}
-    errors, found = {0: Interval(*[torch.zeros_like(clean[0])] * 2)}, {}
+    errors, found, count = {0: Interval(*[torch.zeros_like(clean[0])] * 2)}, {}, threat.dim
     last_use = {source: place for place, layer in enumerate(layers) for source in layer.sources}
     last = max((place for place, layer in enumerate(layers) if isinstance(layer, Nonlinear)), default=0)
     for place, layer in enumerate(layers[1 : last + 1], 1):
         form, error, source = forms[layer.sources[0]], errors[layer.sources[0]], layer.sources[0]
         if isinstance(layer, Affine):
-            forms[place] = passed_forward(layer, [forms[each] for each in layer.sources])
+            most = max(forms[each].shape[1] for each in layer.sources)
+            forms[place] = passed_forward(layer, [_padded(forms[each], most) for each in layer.sources])
             errors[place] = layer.interval(*(errors[each] for each in layer.sources))
         else:
             low, high = map(torch.add, extent(form), error)
@@ -79,12 +84,33 @@ def _block(layers: list[Layer], clean: list[Tensor], threat: CoordinateThreat, r
                 scaled = slope * error.low, slope * error.high
                 forms[place] = form * slope[:, None]
                 errors[place] = Interval(torch.minimum(*scaled) + bent.low, torch.maximum(*scaled) + bent.high)
+                if lifted and place < last:
+                    forms[place], errors[place] = _lifted(_padded(forms[place], count), errors[place], lifted)
+                    count = forms[place].shape[1]
             else:
                 assert isinstance(layer, MaxPool)
                 forms[place], errors[place] = _pooled(layer, clean[source], form, error, extent)
         for each in {each for each in layer.sources if last_use[each] == place}:
             del forms[each]
     return found
+
+
+def _padded(form: Tensor, count: int) -> Tensor:
+    """With zeros for the coefficients that arose on another branch of the network."""
+    missing = count - form.shape[1]
+    return torch.cat([form, form.new_zeros(len(form), missing, *form.shape[2:])], dim=1) if missing else form
+
+
+def _lifted(form: Tensor, error: Interval, most: int) -> tuple[Tensor, Interval]:
+    """Each of the widest errors becomes its middle, plus a new coefficient from −1 to 1 times half its width."""
+    low, high = (end.flatten(1) for end in error)
+    halves = ((high - low) / 2).nan_to_num(0, 0, 0)
+    half, units = halves.topk(min(most, int((halves > 0).sum(dim=1).max())), dim=1)
+    added = form.new_zeros(*half.shape, halves.shape[1]).scatter_(2, units[..., None], half[..., None])
+    left = Interval(
+        low.scatter_add(1, units, half).view_as(error.low), high.scatter_add(1, units, -half).view_as(error.low)
+    )
+    return torch.cat([form, added.unflatten(2, form.shape[2:])], dim=1), left
 
 
 def _pooled(

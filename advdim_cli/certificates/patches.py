@@ -15,7 +15,6 @@ from torch.nn.grad import conv2d_input
 
 from advdim_cli.certificates.layers import PRODUCTS_A_VALUE, Affine, Footprint, Layer, Lines
 from advdim_cli.geometry.coordinates import CoordinateThreat
-from advdim_cli.geometry.vectors import by_sign
 
 _LARGEST_MATRIX = 2**17
 _LARGEST_SHARE = 0.6
@@ -120,8 +119,7 @@ class Patches:
             self._crop(each.expand_as(threat.clean), 0)[:, None] for each in (*threat.walls, threat.scale)
         )
         weights = pending[0].flatten(2) * scale
-        room = by_sign(weights, rise, fall)
-        return bound + threat.norm.most_gain(weights.abs(), room, radius[self.rows, None])[..., 0]
+        return bound + threat.norm.most_signed_gain(weights, fall, rise, radius[self.rows, None])[..., 0]
 
     def _starts(self, frame: Frame) -> list[Tensor]:
         width = self.layers[max(self.frames)].shape[3]

@@ -56,6 +56,8 @@ class Effort(NamedTuple):
     """Whether hidden layers get that work too, and not only the output."""
     steps: int = 0
     """Of gradient descent on the lower slopes of each bound, as in α-CROWN."""
+    lifted: int = 0
+    """For `forward_bounds`."""
 
 
 class Bounds:
@@ -71,7 +73,7 @@ class Bounds:
         effort: Effort,
     ) -> None:
         self._effort, work = effort, effort.work * effort.hidden
-        known = forward_bounds(layers, clean, threat, radius) if effort.work and is_small(threat) else {}
+        known = forward_bounds(layers, clean, threat, radius, effort.lifted) if effort.work and is_small(threat) else {}
         self._layers, self._clean, self._threat, self._radius = layers, clean, threat, radius
         self._lines: dict[int, Lines] = {}
         self._at_once = _CPU_VALUES_AT_ONCE if radius.device.type == "cpu" else _GPU_VALUES_AT_ONCE

@@ -16,6 +16,7 @@ from advdim_cli.geometry.vectors import where
 from advdim_cli.numerics.grids import MAX_BUDGET
 
 _MOST_PROBES = 16
+_LIFTED = 64
 _TOLERANCE, _LINEAR_TOLERANCE = 0.01, 2e-5
 _FIRST_RADIUS = 0.01
 """As a share of the whole box."""
@@ -52,7 +53,7 @@ def certified_radii(
     if not len(rows := where(margins.amin(dim=1) > 0)):
         return radii
     clean, margins, label, threat = [each[rows] for each in clean], margins[rows], label[rows, None], threat.take(rows)
-    steps *= any(isinstance(layer, Relu) for layer in layers)
+    steps *= (rectified := any(isinstance(layer, Relu) for layer in layers))
     tolerance = _LINEAR_TOLERANCE if all(isinstance(layer, Affine) for layer in layers[1:]) else _TOLERANCE
     # What holds in a subspace holds in every one inside it.
     proved, last_dim = torch.zeros_like(margins[:, :1]), threat.dim
@@ -65,18 +66,15 @@ def certified_radii(
             if steps:
                 proved = _largest_radius(margin_share, local, proved, 1.1, Effort(work, steps=steps), tolerance)
         else:
-            # The cheaper bounds are often enough.
-            efforts = [
-                Effort(),
-                *[Effort(work, hidden=False)] * is_small(local),
-                Effort(work),
-                Effort(work, steps=steps),
-            ]
-            proved = _largest_budget(
-                margin_share, budgets, proved, list(dict.fromkeys(efforts)) if work else efforts[:1]
-            )
+            proved = _largest_budget(margin_share, budgets, proved, _efforts(work, steps, is_small(local), rectified))
         radii[rows, column], last_dim = proved[:, 0], local.dim
     return radii
+
+
+def _efforts(work: int, steps: int, small: bool, rectified: bool) -> list[Effort]:
+    """The cheapest first, as they are often enough. Around curved activations, the lines themselves are dear."""
+    quick = [Effort(work, hidden=False)] * (small or rectified) + [Effort(work, hidden=False, lifted=_LIFTED)] * small
+    return [Effort(), *quick, Effort(work), *[Effort(work, steps=steps)] * bool(steps)] if work else [Effort()]
 
 
 def _margin_share(

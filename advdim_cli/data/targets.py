@@ -7,7 +7,6 @@ import numpy as np
 
 from advdim_cli.data.arrays import class_indices_of
 from advdim_cli.data.names import key_of
-from advdim_cli.data.tables import is_number
 from advdim_cli.errors import InputError
 from advdim_cli.numerics.arrays import ArrayOrFile, as_array, is_file_name, name_of
 from advdim_cli.numerics.streams import Purpose, Stream
@@ -40,7 +39,7 @@ def read_targets(target: Target, labels: np.ndarray, names: tuple[str, ...], cla
 
 def _read_classes(path: str, names: tuple[str, ...]) -> np.ndarray:
     """Indices or names."""
-    from advdim_cli.data.tables import read_list
+    from advdim_cli.data.tables import is_number, read_list
 
     listed, keys = read_list(path, ("target", "class", "label", "targets")), [key_of(name) for name in names]
     for place, cell in enumerate(listed, 1):

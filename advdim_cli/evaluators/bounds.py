@@ -106,7 +106,7 @@ class Bounder(CertifyingEvaluator):
         experiment, threat, chosen = self.experiment, threat.take(rows), samples[rows.cpu().numpy()]
         objective = Objective(experiment.classifier, threat.clean, label[rows], chosen.tolist(), experiment.seed)
         everyone = torch.arange(len(rows), device=rows.device)
-        state = Search(objective, threat, everyone, None, replace(STANDARD, most_rounds=1))
+        state = Search(objective, threat, everyone, self.method.eps, replace(STANDARD, most_rounds=1))
         for column in sorted({len(dims) - 1, len(dims) // 2, 0}, reverse=True):
             distance = state.solve(threat.narrow(int(dims[column]))).distance[:, 0]
             if len(fallen := where(distance < radius[rows, column] * _ROUNDING).tolist()):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from advdim_cli.geometry.threat_model import ThreatModel
-from advdim_cli.geometry.vectors import TINY, by_sign
+from advdim_cli.geometry.vectors import TINY
 
 SEARCH_ROUNDS, _EXACT_ROUNDS = 12, 21
 _BLOCKED_SHARE = 1e-2
@@ -110,9 +110,14 @@ class CoordinateThreat(ThreatModel):
         return torch.maximum(*self.walls).sign() * self.scale
 
     def most_gain(self, weights: Tensor, radius: Tensor) -> Tensor:
-        fall, rise = (wall[:, None] for wall in self.walls)
-        room = by_sign(weights, rise, fall)
-        return self.norm.most_gain(weights.abs() * self.scale[..., None, :], room, radius[:, None])[..., 0]
+        weights, (fall, rise) = weights * self.scale[..., None, :], self.walls
+        if 4 * self.dim <= weights.shape[2]:  # Gathering costs more than it saves in a large subspace.
+            weights, fall, rise = (
+                weights.gather(2, self.order[:, None].expand(-1, weights.shape[1], -1)),
+                -self.down,
+                self.up,
+            )
+        return self.norm.most_signed_gain(weights, fall[:, None], rise[:, None], radius[:, None])[..., 0]
 
 
 def _widest(down: Tensor, up: Tensor) -> Tensor:

@@ -27,5 +27,12 @@ class Linf(Lp):
     def steepest(self, weights: Tensor, room: Tensor, radius: Tensor, rounds: int) -> Tensor:
         return self.furthest(room, radius) * weights.sign()
 
+    def most_signed_gain(self, weights: Tensor, fall: Tensor, rise: Tensor, radius: Tensor) -> Tensor:
+        """Two matrix products, which are several times faster than choosing each weight's room."""
+        return (
+            self.furthest(rise, radius) @ weights.clamp_min(0).mT
+            - self.furthest(fall, radius) @ weights.clamp_max(0).mT
+        ).mT
+
     def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
         return vectors.clamp(-1, 1)

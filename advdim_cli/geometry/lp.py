@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from advdim_cli.geometry.vectors import TINY, largest, power, total
+from advdim_cli.geometry.vectors import TINY, by_sign, largest, power, total
 
 
 class Lp:
@@ -81,6 +81,10 @@ class Lp:
         """An upper bound on what `steepest` gains: the lower of the ball's and the box's."""
         in_box = total(weights * self.furthest(room, radius))
         return in_box if self.q == 1 else torch.minimum(in_box, radius * self.dual_size(weights * room.sign()))
+
+    def most_signed_gain(self, weights: Tensor, fall: Tensor, rise: Tensor, radius: Tensor) -> Tensor:
+        """`most_gain` [B, S, 1] for weights [B, S, n] of either sign, with the room [B, 1, n] in each direction."""
+        return self.most_gain(weights.abs(), by_sign(weights, rise, fall), radius)
 
     def nearest_in_unit_ball(self, vectors: Tensor) -> Tensor:
         """The Euclidean projection: y + λ·yᵖ⁻¹ = |v|, by Newton's method on log y, with λ = ‖v − y‖_q."""
