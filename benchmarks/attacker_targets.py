@@ -82,9 +82,9 @@ def sparse():
 
 def square():
     for p, norm, budget in ((math.inf, "Linf", 0.15), (2, "L2", 2)):
-        ours = _ours("madry", 200, "--norm", p, "--eps", budget, "--method", "square", "--queries", 1000)
+        ours = _ours("madry", 1000, "--norm", p, "--eps", budget, "--method", "square", "--queries", 1000)
         attack = _torchattacks("Square", norm=norm, eps=budget, n_queries=1000)
-        distance, seconds = _theirs("madry", 200, p, attack)
+        distance, seconds = _theirs("madry", 1000, p, attack)
         measured = _beside(ours, distance, seconds)
         met = ours.fooled.mean() >= np.isfinite(distance).mean()
-        report("attackers", f"square, madry {norm} {budget}, 200 digits, 1,000 queries", "no weaker", measured, met)
+        report("attackers", f"square, madry {norm} {budget}, 1,000 digits, 1,000 queries", "no weaker", measured, met)

@@ -73,33 +73,51 @@ def columns():
         )
 
 
+def _grid_of_places(given, x, y):
+    """How many photos are fooled at one of 7×7 places. A photo leaves after the first row of places that fools it."""
+    left = np.arange(len(x))
+    for top in (104, 72, 136, 40, 168, 8, 200):
+        masks = np.zeros((7, *x.shape[1:]), bool)
+        for mask, side in zip(masks, range(8, 224, 32), strict=True):
+            mask[:, top : top + 16, side : side + 16] = True
+        subspaces = advdim.sample_subspaces(
+            shape=x.shape[1:], family="mask", source=np.tile(masks, (len(left), 1, 1, 1))
+        )
+        rows = left.repeat(7)
+        found = advdim.attack(
+            **given, data=x[rows], labels=y[rows], subspaces=subspaces, ignore_accuracy=True, quiet=True
+        )
+        if not len(left := left[~found.fooled.reshape(len(left), 7).any(axis=1)]):
+            break
+    return len(x) - len(left)
+
+
 def patches(photos=6):
-    given = {
-        "model": "timm:resnet18.a1_in1k",
-        "data": f"{networks.DATA}/imagenet-sample",
-        "samples": photos,
-        "norm": "inf",
-        "eps": 1,
-    }
-    found, seconds = _timed(advdim.find_subspaces, **given, family="patch", dims="16x16", per_sample=True)
-    fooled, start = [], time.perf_counter()
-    for place in itertools.product(range(16, 224, 32), repeat=2):
-        patch = advdim.sample_subspaces(shape=(3, 224, 224), family="patch", dims="16x16", place=place)
-        fooled.append(advdim.attack(**given, subspaces=patch, quiet=True).fooled[:, 0, 0])
+    inputs = networks.subject("resnet18").inputs
+    chosen = np.linspace(0, len(inputs) - 1, photos).astype(int)
+    x, y = inputs.read(chosen), inputs.labels[chosen]
+    given = {"model": networks.options("resnet18")["model"], "norm": "inf", "eps": 1}
+    found, seconds = _timed(
+        advdim.find_subspaces,
+        **given,
+        data=x,
+        labels=y,
+        family="patch",
+        dims="16x16",
+        per_sample=True,
+        ignore_accuracy=True,
+    )
+    start = time.perf_counter()
     ours, theirs, their_seconds = (
         round(found.score[0] * photos),
-        np.any(fooled, axis=0).sum(),
+        _grid_of_places(given, x, y),
         time.perf_counter() - start,
     )
-    measured = f"{ours} against {theirs} of {photos} (one place: {np.sum(fooled, axis=1).max()})"
-    measured += f", {seconds:.0f} s against {their_seconds:.0f}"
     report(
-        "choice",
-        "ResNet18, 16×16 patch against a 7×7 grid",
-        "as many, in a fifth of the time",
-        measured,
+        "choice", "ResNet18, 16×16 patch against a 7×7 grid", "as many, in a fifth of the time",
+        f"{ours} against {theirs} of {photos}, {seconds:.0f} s against {their_seconds:.0f}",
         ours >= theirs and 5 * seconds < their_seconds,
-    )
+    )  # fmt: skip
 
 
 def directions(names=("madry", "wong", "small-adv", "robust-resnet", "resnet9", "resnet18-112")):

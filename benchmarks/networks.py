@@ -43,6 +43,7 @@ _OPTIONS = {
     "sigmoid": _cifar("sigmoid_cnn", "sigmoid-cifar10.pth"),
     "robust-resnet": _cifar("small_resnet", "robust-resnet-cifar10.pth"),
     "resnet50": _imagenet("resnet50.tv_in1k"),
+    "resnet18": _imagenet("resnet18.a1_in1k"),
     "resnet18-112": _imagenet("resnet18.a1_in1k", resize=128, crop=112),
     "resnet50-112": _imagenet("resnet50.tv_in1k", resize=128, crop=112),
     "vit-tiny": _imagenet("vit_tiny_patch16_224.augreg_in21k_ft_in1k"),

@@ -157,7 +157,7 @@ def test_a_damaged_file_gives_a_clear_error_or_the_same_values(files, name):
     assert fuzzer.returncode == 0
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0", "0.4.0"])
 def test_files_of_earlier_releases_open_whole(cli, release):
     folder = ROOT / "tests/released" / release
     for file in folder.glob("*.h5"):

@@ -16,7 +16,6 @@ from advdim_cli.geometry.coordinates import SEARCH_ROUNDS, CoordinateThreat
 from advdim_cli.geometry.discrete import DiscreteThreat
 from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.geometry.vectors import mix, power, total, where
-from advdim_cli.models.scores import MeanLogits
 from advdim_cli.numerics.grids import WITHIN_ROUNDING
 from advdim_cli.numerics.measures import measure
 
@@ -41,7 +40,7 @@ def _in_need(objective: Objective, halving: SuccessiveHalving, samples: Tensor) 
     threat = cast(CoordinateThreat, halving.threat.take(samples))
     if threat.discrete or not objective.classifier.sound_gradient:
         return torch.ones_like(halving.distance, dtype=torch.bool)
-    if isinstance(objective.classifier.plain, MeanLogits):  # Selection would favour a random model's lucky draws.
+    if objective.classifier.random:  # Selection would favour a random model's lucky draws.
         return torch.zeros_like(halving.distance, dtype=torch.bool)
     here, there = (objective.evaluate(threat, samples, point, None)[2] for point in (threat.origin(), halving.point))
     return (((here == 0) | (there == 0)) & (threat.up > threat.down)).any(dim=1, keepdim=True)

@@ -116,6 +116,10 @@ class Classifier:
             compiler,
         )
 
+    @property
+    def random(self) -> bool:
+        return isinstance(self.plain, MeanLogits)
+
     def judge(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The deciding evaluation of [B, n]: logits [B, K], the forward's own class [B], and the lead needed [B, 1]."""
 
