@@ -12,7 +12,7 @@ from advdim_cli.commands import options
     click.argument("shell", type=click.Choice(["bash", "zsh", "fish"])),
 )
 def completion(shell: str) -> None:
-    """Print the script that makes a shell complete advdim's options."""
+    """Print a shell's completion script."""
     from click.shell_completion import shell_complete
 
     shell_complete(click.get_current_context().find_root().command, {}, "advdim", "_ADVDIM_COMPLETE", f"{shell}_source")

@@ -26,8 +26,8 @@ def predict(file: str, form: str, **given: Any) -> None:
     Give two of --dims, --eps and --success, and a FILE that holds curves or an attack.
 
     Between measured dimensions the answer is interpolated. Outside them, even from a run at --dims full alone, it is
-    extrapolated by the scaling law as the model's own gradients correct it, and says so. low and high bound the answer
-    at about 95%.
+    extrapolated by the scaling law as the model's own gradients correct it, and says so. low and high hold the truth
+    about nine times in ten.
 
     Where no useful interval can be given, predict declines with the reason and exit status 1, after printing the
     answers that it has.

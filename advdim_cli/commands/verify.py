@@ -18,7 +18,7 @@ from advdim_cli.errors import RunError
     options.device,
 )
 def verify(file: str, **given: Any) -> None:
-    """Check an attack's stored examples against the plain model.
+    """Check stored examples against the plain model.
 
     Each must lie in the box, keep to any levels and to fixed, integer and one-hot columns, differ from its clean input
     only within its subspace, have the recorded norm to a relative 1e-4 beyond float32 rounding, and be misclassified,

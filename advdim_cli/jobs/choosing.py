@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -53,28 +53,22 @@ class Choosing:
         dims, chooser = self.experiment.recipe.dims, cache(lambda: self._chooser(self.samples, alone=False))
 
         def stage(place: int, earlier: list[Part]) -> Part:
-            smaller = torch.from_numpy(earlier[-1]["sets"]).to(self.experiment.device) if earlier else None
-            sets, importance = chooser().worst(int(dims[place]), smaller)
-            return {"sets": sets.cpu().numpy(), "importance": importance.cpu().numpy()}
+            return self._worst(chooser(), int(dims[place]), earlier[-1] if earlier else None)
 
         parts = self._stages(len(dims), stage)
         return self.recipe([each["sets"] for each in parts]), {"importance": parts[0]["importance"]}
 
     def per_sample(self) -> tuple[SubspaceRecipe, dict[str, Any]]:
-        dims, family = self.experiment.recipe.dims.tolist(), self.experiment.recipe.family
-        batches = self._batches()
+        dims, batches = self.experiment.recipe.dims.tolist(), self._batches()
+        chooser = lru_cache(1)(lambda batch: self._chooser(batches[batch], alone=True))
 
         def stage(place: int, earlier: list[Part]) -> Part:
-            chooser, sets = self._chooser(batches[place], alone=True), None
-            part: Part = {}
-            for dim in dims:
-                sets, importance = chooser.worst(dim, sets)
-                part |= {str(dim): sets.cpu().numpy(), f"importance {dim}": importance.cpu().numpy()}
-            return part
+            batch, column = divmod(place, len(dims))
+            return self._worst(chooser(batch), dims[column], earlier[-1] if column else None)
 
-        parts = self._stages(len(batches), stage)
-        sets = [np.concatenate([each[str(dim)] for each in parts]) for dim in dims]
-        importance = np.mean([each[f"importance {dims[0]}"] for each in parts], axis=0).reshape(family.ambient_dim)
+        parts = self._stages(len(batches) * len(dims), stage)
+        sets = [np.concatenate([each["sets"] for each in parts[column :: len(dims)]]) for column in range(len(dims))]
+        importance = np.mean([each["importance"] for each in parts[:: len(dims)]], axis=0)
         return self.recipe(sets, self.samples), {"importance": importance}
 
     def directions(self) -> tuple[SubspaceRecipe, dict[str, Any]]:
@@ -126,6 +120,11 @@ class Choosing:
             return parts.whole("fooled")[..., 0].mean(axis=0)
         ranked = np.sort(parts.whole("distance")[needed_search(parts.whole("status"))], axis=0).astype(float)
         return ranked[(len(ranked) - 1) // 2] if len(ranked) else np.full(len(recipe.dims), np.nan)
+
+    def _worst(self, chooser: Chooser, dim: int, last: Part | None) -> Part:
+        smaller = torch.from_numpy(last["sets"]).to(self.experiment.device) if last else None
+        sets, importance = chooser.worst(dim, smaller)
+        return {"sets": sets.cpu().numpy(), "importance": importance.cpu().numpy()}
 
     def _batches(self) -> list[np.ndarray]:
         size = np.clip(_BATCH_VALUES // self.experiment.recipe.family.ambient_dim, 1, _MOST_IN_A_BATCH)
