@@ -52,6 +52,6 @@ CASES = {
         Case("trades", 200, (64, 256)),
         Case("robust-resnet", 200, (128, 512)),
         Case("resnet9", 48, (8, 32), checked_dims=2),
-        Case("resnet50", 6, (3,), grid=8, checked_dims=1),
+        Case("resnet50", 3, (3,), grid=8, checked_dims=1),
     ]
 }

@@ -146,11 +146,12 @@ def ablate(names, results):
 
 @main.command()
 @networks_argument
-@click.option("--time-limit", default=0.3, show_default=True, help="Seconds for each sample.")
-def exact(names, time_limit):
-    """The default attack against the solver's distances, in each piecewise-linear network's smallest subspaces."""
+@click.option("--time-limit", default=1.0, show_default=True, help="Seconds for each sample.")
+@click.option("--dim", default=32, show_default=True, help="Or the network's smallest, if that is less.")
+def exact(names, time_limit, dim):
+    """The default attack against the solver's distances, for piecewise-linear networks."""
     for name in names:
-        for cell in (Cell(name, "basis", ENTRANTS[name].dims[0], p) for p in (math.inf, 1, 0)):
+        for cell in (Cell(name, "basis", min(dim, ENTRANTS[name].dims[0]), p) for p in (math.inf, 1, 0)):
             found = attack(cell).distance[:, 0]
             solved = attack(cell, "--method", "exact", "--time-limit", time_limit, command="certify")
             distance, radius = solved.distance[:, 0], solved.radius[:, 0]
@@ -158,7 +159,8 @@ def exact(names, time_limit):
             # At ℓ0 a radius is the largest count that is safe, so a closed bracket is one wide.
             closed = (radius + (cell.p == 0) >= 0.998 * distance) & (distance > 0) & np.isfinite(distance)
             ratios = distance[closed] / found[closed]
-            print(f"{cell}: {closed.sum()} exact distances, closeness {ratios.mean():.4f}", flush=True)
+            fooled = (np.isfinite(distance) & (distance > 0)).sum()
+            print(f"{cell}: {closed.sum()} of {fooled} distances are exact, closeness {ratios.mean():.4f}", flush=True)
 
 
 @main.command()

@@ -25,7 +25,7 @@ NORMS = (math.inf, 2, 1)
 _LEVELS = np.linspace(0.1, 0.9, 9)
 _QUESTIONS = {(3,): (0, 1, 2), (2, 3): (0, 1), (1, 3): (0, 2), (0, 3): (1, 2)}
 """Of the dimensions n/8, n/4, n/2 and n: those that predict is given, and those that it is asked about."""
-_COVERAGE = 0.92
+_COVERAGE = 0.94
 
 
 def _heavy_tailed():
