@@ -37,7 +37,7 @@ class SuccessiveHalving:
         self.widest = threat.clean.new_full((), HUGE)
         """Of a candidate. One that overshoots the budget can bring in new coordinates. At ℓ∞ all move already, and
         overshooting only leads to the examples that a robust model has just past the budget that it was trained for."""
-        if budgets is not None and not threat.norm.favours_steep_coordinates:
+        if budgets is not None and threat.aligned and not threat.norm.favours_steep_coordinates:
             self.widest = torch.minimum(self.widest, budgets[-1])
         self.distance, self.point = torch.full_like(self.diameter, torch.inf), local.origin()
         """Of the smallest example that the plain model misclassified."""
@@ -75,8 +75,11 @@ class SuccessiveHalving:
 
             estimate = torch.where(entered, pool.estimate, torch.inf).view(-1, width)
             best = torch.minimum(estimate.amin(dim=1, keepdim=True), self.known[places])
-            # A candidate that is still inside the boundary is known only to need more than its size.
-            least, slack = torch.minimum(pool.estimate, pool.size).view(-1, width), pool.slack.view(-1, width)
+            # A candidate that is still inside the boundary is known only to need more than its size. One that a budget
+            # holds back cannot grow to show that, so its estimate counts, up to the whole box.
+            held = (pool.radius > self.widest).view(-1, width)
+            least = torch.minimum(estimate, torch.where(held, self.diameter[places], pool.size.view(-1, width)))
+            slack = pool.slack.view(-1, width)
             running = running & (least <= best * slack.exp()) & (least <= goal * (2 * slack).exp())
             running &= pool.example_size.view(-1, width).amin(dim=1, keepdim=True) > easiest
             if first:
