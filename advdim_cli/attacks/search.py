@@ -77,8 +77,9 @@ class Search:
     ) -> None:
         self.objective, self.dim, self.samples, self.settings = objective, threat.dim, samples, settings
         self.budgets = None if budgets is None else threat.clean.new_tensor([0, *budgets])
-        self.least_gain = 0 if _far_apart(budgets, settings.reach * settings.least_gain) else settings.least_gain
-        """Any gain may matter just above a lone budget. Budgets close together ask for no more than a distance does."""
+        lone = _far_apart(budgets, settings.reach * settings.least_gain)
+        self.least_gain = settings.tolerance / settings.reach if lone else settings.least_gain
+        """Just above a lone budget, a small gain matters. Budgets close together ask no more than a distance does."""
         targets = objective.targets(samples, settings.classes)
         self.width, sample = targets.shape[1], samples.repeat_interleave(targets.shape[1])
         local, unknown = threat.take(sample), torch.full_like(objective.clean_gap[sample], torch.inf)

@@ -11,8 +11,8 @@ from advdim_cli.attacks.settings import STANDARD
 from advdim_cli.choice.trials import Gains, Trials, merit, promise
 from advdim_cli.geometry.vectors import where
 
-_ROUNDS = ((1, 4), (1 / 3, 12))
-"""The share of the places that each round attacks, and its steps."""
+_ROUNDS = ((1 / 5, 6), (1, 4), (1 / 3, 12))
+"""The share of the places that each round attacks, and its steps. The first only lets easy samples leave early."""
 _FINALISTS = 2
 
 
@@ -42,17 +42,21 @@ def likely_places(
 
 def worst_patches(trials: Trials, sets: Tensor, radius: Tensor, budget: float | None) -> Tensor:
     """Of the patches [G, M, d], each group's worst [G, d]."""
-    every, count = torch.arange(len(sets), device=sets.device)[:, None], sets.shape[1]
-    for share, steps in _ROUNDS:
-        sets = sets[:, : math.ceil(share * count)]
-        margins = trials.attack(sets, radius, steps)[0]
-        sets = sets[every, merit(margins).argsort(dim=1, descending=True, stable=True)]
+    # At a budget a lone sample is fooled or not, so any place that fools it will do.
+    sets, decides = sets.clone(), budget is not None and trials.rows.shape[1] == 1
+    undecided = torch.ones_like(radius, dtype=torch.bool)
+    for share, steps in _ROUNDS[not decides :]:
+        if len(groups := where(undecided)):
+            tried = sets[groups, : (count := math.ceil(share * sets.shape[1]))]
+            margins = replace(trials, rows=trials.rows[groups]).attack(tried, radius[groups], steps)[0]
+            order = merit(margins).argsort(dim=1, descending=True, stable=True)
+            sets[groups, :count] = tried.take_along_dim(order[..., None], dim=1)
+            undecided[groups] = (margins.amax(dim=(1, 2)) <= 0) | (not decides)
     if trials.rows.shape[1] > 1:
         return sets[:, 0]
 
-    # A lone sample is fooled or not, so the real search has the last word where the quick one left that open.
+    # The real search has the last word where the quick one left a sample open.
     best, lowest = sets[:, 0].clone(), torch.full_like(radius, torch.inf)
-    undecided = torch.ones_like(radius, dtype=torch.bool) if budget is None else margins.amax(dim=(1, 2)) <= 0
     for finalist in sets[:, :_FINALISTS].unbind(dim=1):
         if len(groups := where(undecided)):
             distance = replace(trials, rows=trials.rows[groups]).distances(finalist[groups], STANDARD, budget)[0][:, 0]
