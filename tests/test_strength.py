@@ -98,3 +98,11 @@ def test_a_data_set_of_one_sample_is_searched_as_well_as_a_large_one(cli, robust
 def test_thousands_of_budgets_cost_no_more_passes_than_distances(cli, robust):
     line = f"attack {robust[0]} --index 0:20 --dims 20,49 --norm 2"
     assert cli.make(f"{line} --eps log:0.01:5:4096").passes < 2 * cli.make(line).passes
+
+
+def test_restarts_that_agree_on_one_class_do_not_end_the_search(cli, colour):
+    """On this network, a random start often brings the trailing class 10% closer than the leader."""
+    subject = f"-m helpers:small_cnn --weights {colour}/weights.pt -d {colour}/data.npz"
+    line = f"attack {subject} --samples 40 --dims full --norm 2"
+    found, best = cli.make(line).distance, cli.make(f"{line} --effort thorough --queries 1").distance
+    assert np.mean(best / found) > 0.988

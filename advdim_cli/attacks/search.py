@@ -4,6 +4,7 @@ It looks for each sample's smallest example. Budgets tell it when to stop, but n
 """
 
 import math
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -206,10 +207,12 @@ class Search:
     ) -> Candidates:
         """The candidates of one round. `ranked` has the rows of each place's pool, the best first."""
         settings, count = self.settings, self.settings.restarts
-        # A low-discrepancy sequence, squared, visits every class in time and the best ones most.
+        # A low-discrepancy sequence, squared, visits every class in time and the best ones most. Within a round the
+        # classes differ, since restarts that agree on one class say nothing of the next.
         first = (self.rounds + self.visits - 1) // 2 * count
-        ranks = [int((turn * _GOLDEN % 1) ** 2 * self.width) for turn in range(first, first + count)]
-        parents = self.pool.take(ranked[:, [0, *ranks[1:]] if local else ranks].reshape(-1))
+        drawn = [int((turn * _GOLDEN % 1) ** 2 * self.width) for turn in range(first, first + count)]
+        ranks = accumulate(sorted([0, *drawn[1:]] if local else drawn), lambda last, rank: max(rank, last + 1))
+        parents = self.pool.take(ranked[:, [rank % self.width for rank in ranks]].reshape(-1))
         threat = halving.threat.take(parents.sample)
         attempt = self.rounds * count + torch.arange(count, device=places.device).repeat(len(places))
         noise = self.objective.noise(parents.sample, attempt, threat.dim + 1)

@@ -144,8 +144,8 @@ class _Call:
             arguments = [(replaced or {}).get(place, value) for place, value in enumerate(traced)]
             keywords = {key: value for key, value in self.node.kwargs.items() if key != "device"}
             # Bounds need not lie in memory as the traced activations did, and only a view minds that.
-            target = Tensor.reshape if _name(self.node) in ("view", "_unsafe_view") else self.node.target
-            result = target(*arguments, **keywords)  # type: ignore[operator]
+            target: Any = Tensor.reshape if _name(self.node) in ("view", "_unsafe_view") else self.node.target
+            result = target(*arguments, **keywords)
             return result[0] if isinstance(result, tuple | list) else result
 
         return call
