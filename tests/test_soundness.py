@@ -117,13 +117,14 @@ def test_bounds_hold_on_a_dense_grid_of_a_plane_for_random_graphs(seed, p, curve
     grid = torch.tensor(list(itertools.product(np.linspace(-1, 1, 31), repeat=2))).float()
     grid = grid[grid.norm(p, dim=1) <= 1] * 0.7
     moved, start = activations(layers, threat.inputs(grid[None])[0]), activations(layers, threat.clean)
+    lifted = int(random.choice([0, 0, 3, 64]))
     bounds = propagation.Bounds(
         layers,
         start,
         propagation.dual_spreads(layers, threat),
         threat,
         torch.tensor([[0.7]]),
-        Effort(2**33, hidden=bool(steps), steps=steps, lifted=int(random.choice([0, 3, 64]))),
+        Effort(2**33, hidden=not lifted, steps=steps, lifted=lifted),
     )
     for values, origin, (low, high) in zip(moved, start, bounds.changes, strict=True):
         assert (values - origin <= high + 1e-4).all() and (values - origin >= low - 1e-4).all()

@@ -135,6 +135,8 @@ class _Call:
 
     def function(self, replaced: dict[int, Any] | None = None, constant: Function = lambda value: value) -> Function:
         """Of the variables. `replaced` gives other arguments by their place, and `constant` changes the rest."""
+        # Bounds need not lie in memory as the traced activations did, and only a view minds that.
+        target: Any = Tensor.reshape if _name(self.node) in ("view", "_unsafe_view") else self.node.target
 
         def call(*inputs: Tensor) -> Tensor:
             given = dict(zip(self.variables, inputs, strict=True))
@@ -143,8 +145,6 @@ class _Call:
             )
             arguments = [(replaced or {}).get(place, value) for place, value in enumerate(traced)]
             keywords = {key: value for key, value in self.node.kwargs.items() if key != "device"}
-            # Bounds need not lie in memory as the traced activations did, and only a view minds that.
-            target: Any = Tensor.reshape if _name(self.node) in ("view", "_unsafe_view") else self.node.target
             result = target(*arguments, **keywords)
             return result[0] if isinstance(result, tuple | list) else result
 
