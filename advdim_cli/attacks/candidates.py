@@ -101,10 +101,11 @@ class Candidates(Table):
         new.momentum, new.estimate, new.turning = gradient / steepness, linear, torch.full_like(linear, TINY)
         return new
 
-    def enter(self, threat: ThreatModel, shrinkage: float) -> None:
+    def enter(self, threat: ThreatModel, shrinkage: float) -> Tensor:
         """Without a pass, move to a nested subspace with 1/`shrinkage` of the dimensions.
 
-        The radius grows by what the linear model loses with the coordinates that are dropped.
+        The radius grows by what the linear model loses with the coordinates that are dropped. Returns the share of its
+        gain that each candidate keeps.
         """
         gain = total(self.momentum * self.point)
         for name in ("point", "momentum", "ray", "example"):
@@ -117,6 +118,7 @@ class Candidates(Table):
         self.momentum = self.momentum / threat.steepness(self.point, self.momentum)
         self.margin = torch.full_like(size, -torch.inf)
         self.lowest, self.example_size = (torch.full_like(size, torch.inf) for _ in range(2))
+        return kept
 
     def step(
         self, objective: Objective, threat: ThreatModel, temperature: float, widest: Tensor, settings: Settings,

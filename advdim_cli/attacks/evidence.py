@@ -15,7 +15,7 @@ from advdim_cli.geometry.table import Table
 from advdim_cli.geometry.vectors import total
 
 _FIRST_GAIN = 0.07
-"""Of the first round where the gradient turns at right angles. A fit to the rounds of the league's tuning networks."""
+"""Of the first round at ℓ2 where the gradient turns at right angles. A fit to the league's tuning networks."""
 _LEAST_TURNING = 0.003
 
 
@@ -33,11 +33,12 @@ class Evidence(Table):
     def none(cls, like: Tensor) -> Self:
         return cls(*(torch.zeros_like(like) for _ in range(3)))
 
-    def expected_gain(self) -> Tensor:
-        """As a share of the distance."""
-        return _FIRST_GAIN * ((self.turning + _LEAST_TURNING) / (1 + self.rounds)).sqrt() / (1 + self.hits)
+    def expected_gain(self, p: float) -> Tensor:
+        """As a share of the distance. The sparser a norm's examples, the more their local optima differ."""
+        first = _FIRST_GAIN * (0.5 + 1 / max(1, p))
+        return first * ((self.turning + _LEAST_TURNING) / (1 + self.rounds)).sqrt() / (1 + self.hits)
 
-    def fade(self, kept: float) -> None:
+    def fade(self, kept: Tensor) -> None:
         self.rounds, self.hits = self.rounds * kept, self.hits * kept
 
     def add_round(self, places: Tensor, before: Tensor, after: Tensor, ends: Tensor, settings: Settings) -> None:

@@ -14,6 +14,7 @@ from advdim_cli.geometry.vectors import where
 
 _CHECKPOINTS = (0.1, 0.25, 0.5, 0.8)
 """Where in a run the candidates are compared. Between them the host does not wait for the device."""
+_NEAR_BUDGET = 1.03
 
 
 def _checkpoints(steps: int, stride: int) -> list[int]:
@@ -119,7 +120,7 @@ class SuccessiveHalving:
         limit = self.distance.clamp(max=HUGE)
         if self.budgets is None:
             return limit
-        return torch.minimum(limit, self._budget_below() * (1 + 6 * self.settings.tolerance))
+        return torch.minimum(limit, self._budget_below() * _NEAR_BUDGET)
 
     def _budget_below(self) -> Tensor:
         assert self.budgets is not None

@@ -16,10 +16,10 @@ from advdim_cli.geometry.lp import EUCLIDEAN
 from advdim_cli.geometry.table import Table
 from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.geometry.vectors import largest, where
-from advdim_cli.numerics.streams import Purpose
+from advdim_cli.numerics.streams import Purpose, low_discrepancy
 
 _FIRST_SHARE = 0.4
-_SIGN_WINDOWS, _DAB_WINDOWS = (10, 4), (60, 8)
+_SIGN_WINDOWS, _DAB_WINDOWS = (7, 4), (60, 8)
 """At ℓ∞ and off it: the age at which the largest window's share has halved, and how much smaller a window can be."""
 _DAB, _ERASE = 0.25, 0.25
 """Off ℓ∞: the longest change to the pattern relative to its length, and the share of queries that fade a window."""
@@ -135,9 +135,12 @@ def _long_axes(shape: tuple[int, ...]) -> list[int]:
 
 
 def _repainted(pattern: Tensor, threat: ThreatModel, shape: tuple[int, ...], draws: Tensor, age: int) -> Tensor:
-    """The window lies over a coordinate that the subspace can move, and tends to shrink with age."""
-    place, size, strength, erase = draws[:, :4].split(1, dim=1)
-    anchor, axes = threat.coordinate(place), _long_axes(shape)
+    """The window lies over a coordinate that the subspace can move, and tends to shrink with age.
+
+    The coordinates take turns, as places drawn at random would repeat some refused changes and never try others.
+    """
+    size, strength, erase = draws[:, :3].split(1, dim=1)
+    anchor, axes = threat.coordinate(torch.full_like(size, low_discrepancy(age))), _long_axes(shape)
     halved_after, smaller = _DAB_WINDOWS if threat.norm.favours_steep_coordinates else _SIGN_WINDOWS
     share = _FIRST_SHARE / (1 + age / halved_after) * (-math.log(smaller) * size).exp()
     window = torch.ones_like(share).reshape(-1, *[1] * len(shape))

@@ -1,6 +1,6 @@
 """The search behind `min-norm` and `pgd`, which docs/method.md writes out.
 
-It looks for each sample's smallest example. Budgets tell it when to stop, but never set its steps.
+It looks for each sample's smallest example. Budgets say when to stop and may cap the radius, but never raise it.
 """
 
 import math
@@ -19,9 +19,9 @@ from advdim_cli.attacks.outcome import Outcome
 from advdim_cli.attacks.settings import Settings
 from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.geometry.vectors import where
+from advdim_cli.numerics.streams import low_discrepancy
 from advdim_cli.store.records import AUDIT_MARGIN, Audit, Status
 
-_GOLDEN = (math.sqrt(5) - 1) / 2
 _MOST_LINEAR_ERROR = 3.0
 _LAST_GROWTH = 6
 """The round after which runs get no longer."""
@@ -95,8 +95,9 @@ class Search:
         """Search a subspace that lies within the last one."""
         settings, pool, steps = self.settings, self.pool, self.settings.steps
         if threat.dim < self.dim:
-            pool.enter(threat.take(pool.sample), self.dim / threat.dim)
-            self.evidence.fade((threat.dim / self.dim) ** settings.forgetting)
+            leader = self._leaders()
+            kept = pool.enter(threat.take(pool.sample), self.dim / threat.dim)
+            self.evidence.fade(kept[leader] ** settings.forgetting)
             self.temperature = min(1, math.sqrt(math.log(self.dim / threat.dim)))
             steps = min(steps, max(2, int(steps * self.temperature)))
         self.dim, self.rounds, self.visits, temperature = threat.dim, 0, self.visits + 1, self.temperature
@@ -104,7 +105,7 @@ class Search:
         everyone = torch.arange(len(self.samples), device=self.samples.device)
 
         # The leader goes first. How far it ends from its prediction shows how far the model is from linear.
-        leader = self._rows(everyone).gather(1, self._estimates().argmin(dim=1, keepdim=True))[:, 0]
+        leader = self._leaders()
         leading = torch.zeros_like(pool.estimate, dtype=torch.bool).index_fill(0, leader, True)
         self._start(threat, leading)
         predicted = torch.minimum(pool.estimate[leader], halving.diameter)
@@ -130,7 +131,7 @@ class Search:
 
     def unsettled(self, halving: SuccessiveHalving) -> Tensor:
         """The samples whose result another round might change."""
-        settings, goal, gain = self.settings, halving.goal(), self.evidence.expected_gain()
+        settings, goal, gain = self.settings, halving.goal(), self.evidence.expected_gain(halving.threat.norm.p)
         near = gain > self.least_gain
         if self.budgets is not None:
             near &= (halving.known / goal).log() < settings.reach * gain
@@ -161,6 +162,10 @@ class Search:
 
     def _estimates(self) -> Tensor:
         return self.pool.estimate.reshape(-1, self.width)
+
+    def _leaders(self) -> Tensor:
+        """The row of each sample's most promising candidate."""
+        return self._estimates().argmin(dim=1) + torch.arange(0, len(self.pool), self.width, device=self.samples.device)
 
     def _spread(self, column: Tensor) -> Tensor:
         return column.repeat_interleave(self.width, dim=0)
@@ -210,7 +215,7 @@ class Search:
         # A low-discrepancy sequence, squared, visits every class in time and the best ones most. Within a round the
         # classes differ, since restarts that agree on one class say nothing of the next.
         first = (self.rounds + self.visits - 1) // 2 * count
-        drawn = [int((turn * _GOLDEN % 1) ** 2 * self.width) for turn in range(first, first + count)]
+        drawn = [int(low_discrepancy(turn) ** 2 * self.width) for turn in range(first, first + count)]
         ranks = accumulate(sorted([0, *drawn[1:]] if local else drawn), lambda last, rank: max(rank, last + 1))
         parents = self.pool.take(ranked[:, [rank % self.width for rank in ranks]].reshape(-1))
         threat = halving.threat.take(parents.sample)

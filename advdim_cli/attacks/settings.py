@@ -50,17 +50,17 @@ class Settings:
     """Restarts end once a round is expected to gain less than this."""
     same_distance: float = 0.03
     """A restart that ends within this of the best distance has found it again."""
-    forgetting: float = 2.0
-    """What restarts have shown fades with this power of the dimension."""
-    reach: float = 30.0
+    forgetting: float = 4.0
+    """In a smaller subspace, what restarts have shown fades with this power of the share that the leader keeps."""
+    reach: float = 60.0
     """A budget is pursued while it lies within this many expected gains, and so is a margin without any example."""
     most_rounds: int = 16
     """At temperature 1. A sample without any example may have twice as many."""
-    tolerance: float = 0.005
+    tolerance: float = 0.002
     """How far an example may lie beyond the boundary."""
 
 
 STANDARD = Settings()
 THOROUGH = Settings(
-    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.0002, reach=80, most_rounds=30, tolerance=0.002
+    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.00015, reach=160, most_rounds=30, tolerance=0.001
 )

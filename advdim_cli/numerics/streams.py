@@ -44,3 +44,8 @@ class Stream:
         first, second = self.uniform(count + count % 2).reshape(-1, 2).T
         radius, angle = np.sqrt(-2 * np.log1p(-first)), (2 * np.pi * second).astype(np.float32)
         return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).reshape(-1)[:count]
+
+
+def low_discrepancy(turn: int) -> float:
+    """A value in [0, 1). Any run of consecutive turns covers that range almost evenly."""
+    return turn * ((5**0.5 - 1) / 2) % 1
