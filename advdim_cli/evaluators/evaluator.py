@@ -92,10 +92,14 @@ class Evaluator(ABC):
         matrices = 12 * recipe.family.ambient_dim * int(recipe.dims[-1]) * recipe.family.own_matrix
         free = free_bytes(self.experiment.device)
         if free is None:
-            allowance = _HOST_BYTES_WITH_EXAMPLES if self.example_values else _HOST_BYTES
+            each = state + matrices // 4 + 4 * self.example_values
+            most = _HOST_BYTES // each
+            if self.example_values:
+                # Samples that do not fill the batch of a light model would spend their time on each step's fixed cost.
+                most = min(most, max(self.experiment.classifier.batch_size, _HOST_BYTES_WITH_EXAMPLES // each))
             # Small batches would leave the model idle, so large inputs may go over the allowance.
             fewest = 1 if matrices + self.example_values > 2**26 or state > _HOST_BYTES else 8
-            return max(fewest, allowance // (state + matrices // 4 + 4 * self.example_values))
+            return max(fewest, most)
         return max(1, min(free // 4 // (state + matrices), 2**30 // max(1, 4 * self.example_values + matrices)))
 
     def work(self, samples: np.ndarray) -> Part:
