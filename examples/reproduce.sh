@@ -12,11 +12,16 @@
 # ADVDIM_MODELS, as in docs/benchmarks.md, supplies a trained ResNet9 and two published robust networks.
 set -euo pipefail
 
-# Sample counts are for MNIST, CIFAR-10 and ImageNet: in the sweeps, for the paper's own attack, and past the paper.
+# Sample counts and grids are for MNIST, CIFAR-10 and ImageNet: in the sweeps, for the paper's own attack, and past the paper.
 case ${SIZE:=quick} in
-  quick) sweep=(24 16 2) slow=(4 4 1) extra=(8 8 2) dims=(6 8 3) recipe=(--epochs 1) MNIST=${MNIST:-mnist-mini} ;;
-  small) sweep=(10000 1000 80) slow=(300 50 8) extra=(1000 150 16) dims=(32 32 8) recipe=() ;;
-  paper) sweep=(10000 10000 10000) slow=(10000 10000 1000) extra=(10000 10000 1000) dims=(32 32 8) recipe=(--recipe paper) ;;
+  quick)
+    sweep=(24 16 2) slow=(4 4 1) extra=(8 8 2) dims=(8:full:6 48:full:4 2352:full:3)
+    recipe=(--epochs 1) MNIST=${MNIST:-mnist-mini} ;;
+  small)
+    sweep=(1000 120 24) slow=(200 50 8) extra=(300 60 8) dims=(8:full:16 48:full:7 2352:full:4) recipe=() ;;
+  paper)
+    sweep=(10000 10000 10000) slow=(10000 10000 1000) extra=(10000 10000 1000) dims=(8:full:32 8:full:32 1176:full:8)
+    recipe=(--recipe paper) ;;
   *) echo "SIZE is quick, small or paper" >&2 && exit 2 ;;
 esac
 : "${MNIST:=mnist}" "${CIFAR_TRAIN:=cifar10}" "${CIFAR_TEST:=cifar10}" "${IMAGENET:=imagenet}"
@@ -53,13 +58,13 @@ measure() {
 mnist() {
   use_mnist
   for p in inf 2 1; do
-    measure "mnist-l$p" "${sweep[0]}" --dims "log:8:full:${dims[0]}" --norm $p
+    measure "mnist-l$p" "${sweep[0]}" --dims "log:${dims[0]}" --norm $p
   done
   advdim plot mnist-linf.h5 -o figure-05.png
   advdim plot mnist-l2.h5 -o figure-07.png
   advdim plot mnist-l1.h5 --kind rescalings -o figure-04.png
 
-  advdim sample-subspaces --like mnist-model.h5 --family grassmannian --dims "log:8:full:$((dims[0] / 2))" -o grassmannian.h5
+  advdim sample-subspaces --like mnist-model.h5 --family grassmannian --dims "log:${dims[0]}" -o grassmannian.h5
   measure mnist-grassmannian "${extra[0]}" -s grassmannian.h5 --norm 2
   advdim plot mnist-grassmannian.h5 -o figure-03.png
 
@@ -76,7 +81,7 @@ mnist() {
 cifar() {
   use_cifar
   for p in inf 2 1; do
-    measure "cifar-l$p" "${sweep[1]}" --dims "log:8:full:${dims[1]}" --norm $p
+    measure "cifar-l$p" "${sweep[1]}" --dims "log:${dims[1]}" --norm $p
   done
   measure cifar-argmax "${slow[1]}" --dims log:48:full:4 --norm 1 --eps log:1:100:6 --method paper-pgd-argmax
   advdim plot cifar-linf.h5 -o figure-06.png
@@ -88,7 +93,7 @@ cifar() {
 imagenet() {
   use_imagenet
   for p in inf 2 1; do
-    measure "imagenet-l$p" "${sweep[2]}" --dims "log:1176:full:${dims[2]}" --norm $p
+    measure "imagenet-l$p" "${sweep[2]}" --dims "log:${dims[2]}" --norm $p
   done
   measure imagenet-argmax "${slow[2]}" --dims log:2352:full:3 --norm 1 --eps log:1:64:4 --method paper-pgd-argmax
   advdim plot imagenet-linf.h5 -o figure-01.png
@@ -105,7 +110,7 @@ norms() {
   done
   use_cifar
   for p in 1 1.5 2 4 inf; do
-    measure "norms-cifar-l$p" "${extra[1]}" --dims log:192:full:5 --norm $p
+    measure "norms-cifar-l$p" "${extra[1]}" --dims log:192:full:3 --norm $p
   done
   advdim plot norms-{mnist,cifar}-l{1,1.5,2,4,inf}.h5 --kind exponents -o exponents.png
 }
@@ -114,7 +119,7 @@ norms() {
 robust() {
   robust_sweeps() {
     for p in inf 2; do
-      measure "$1-l$p" $((extra[0] / 2)) --dims "log:49:full:$((dims[0] / 4 + 1))" --norm $p
+      measure "$1-l$p" $((extra[0] / 2)) --dims log:49:full:9 --norm $p
     done
     names+=("$1")
   }
@@ -139,7 +144,7 @@ families() {
   for family in basis dct pca patch; do
     data=()
     [[ $family == pca ]] && data=(-d "$CIFAR_TRAIN")
-    advdim sample-subspaces --shape 3x32x32 --family $family "${data[@]}" --dims 48,108,192,432,768,1728 -o "$family.h5"
+    advdim sample-subspaces --shape 3x32x32 --family $family "${data[@]}" --dims 48,192,768 -o "$family.h5"
     measure "cifar-$family" "${extra[1]}" -s "$family.h5" --norm 2
   done
   advdim plot cifar-{basis,dct,pca,patch}.h5 --kind distances -o families.png
@@ -162,11 +167,11 @@ chosen() {
   use_mnist
   grid=(--dims 8,16,32,64,128,256 --norm 2)
   advdim find-subspaces "${subject[@]}" "${grid[@]}" --split train -o pixels-for-all.h5
-  advdim find-subspaces "${subject[@]}" "${grid[@]}" --per-sample --samples "${extra[1]}" -o pixels-for-each.h5
+  advdim find-subspaces "${subject[@]}" "${grid[@]}" --per-sample --samples $((extra[0] / 2)) -o pixels-for-each.h5
   advdim find-subspaces "${subject[@]}" "${grid[@]}" --split train --family directions -o directions.h5
-  measure random "${extra[1]}" "${grid[@]}"
+  measure random $((extra[0] / 2)) "${grid[@]}"
   for name in pixels-for-all pixels-for-each directions; do
-    measure "in-$name" "${extra[1]}" -s $name.h5 --norm 2
+    measure "in-$name" $((extra[0] / 2)) -s $name.h5 --norm 2
   done
   advdim plot random.h5 in-{pixels-for-all,pixels-for-each,directions}.h5 --kind distances -o chosen.png \
     --name 'random pixels' --name 'pixels chosen once' --name 'pixels chosen for each digit' --name 'directions chosen once'

@@ -25,7 +25,8 @@ from advdim_cli.store.records import AUDIT_MARGIN, Audit, Status
 _MOST_LINEAR_ERROR = 3.0
 _LAST_GROWTH = 6
 """The round after which runs get no longer."""
-_AUDIT_ROUNDS = 4
+_AUDIT_ROUNDS, _AUDIT_WIDTH = 2, 2
+"""One round of each kind, wider than usual: with so few samples, a step costs the same however many take it."""
 
 
 def search(
@@ -126,7 +127,7 @@ class Search:
         while self.rounds < 2 * limit:
             if not len(places := where(self.unsettled(halving) & (halving.known.isinf() | (self.rounds < limit)))):
                 break
-            self._restart(halving, places)
+            self._restart(halving, places, settings.restarts)
         return halving
 
     def unsettled(self, halving: SuccessiveHalving) -> Tensor:
@@ -146,7 +147,7 @@ class Search:
         self.rounds = 2 * self.settings.most_rounds  # How many there have been depends on the rest of the batch.
         for _ in range(_AUDIT_ROUNDS):
             if len(places := where(audited & (halving.goal() > 0))):
-                self._restart(halving, places)
+                self._restart(halving, places, _AUDIT_WIDTH * self.settings.restarts)
         limit = before / AUDIT_MARGIN if self.budgets is None else goal
         missed = (halving.distance <= limit) & (halving.distance < before)
         return (audited * torch.where(missed, int(Audit.MISSED), int(Audit.CONFIRMED)))[:, 0].byte()
@@ -181,11 +182,11 @@ class Search:
                 rows, Candidates.from_clean(self.objective, threat.take(sample), sample, target, self.settings)
             )
 
-    def _restart(self, halving: SuccessiveHalving, places: Tensor) -> None:
-        """One round. Rounds take turns to go on from the best candidates, and to start at random points."""
+    def _restart(self, halving: SuccessiveHalving, places: Tensor, count: int) -> None:
+        """A round of `count` restarts. Rounds take turns to go on from the best candidates, and to start at random."""
         settings, local = self.settings, (self.rounds + self.visits) % 2 == 1
         ranked = self._rows(places).gather(1, self._estimates()[places].argsort(dim=1, stable=True))
-        new = self._restart_candidates(halving, places, ranked, local)
+        new = self._restart_candidates(halving, places, ranked, local, count)
         before = halving.known[places]
         growth = settings.run_growth * self.temperature**2 * min(self.rounds + 1, _LAST_GROWTH)
         everyone, temperature = (
@@ -200,18 +201,18 @@ class Search:
 
     def _keep_best_of_each_class(self, new: Candidates, ranked: Tensor) -> None:
         """A better candidate takes the place of its class's or, if it has reached a new class, of the worst one."""
-        pool, count = self.pool, self.settings.restarts
-        for rows in torch.arange(len(new), device=ranked.device).view(-1, count).T:
+        pool = self.pool
+        for rows in torch.arange(len(new), device=ranked.device).view(len(ranked), -1).T:
             same = pool.target[ranked, 0] == new.target[rows]
             held = ranked.gather(1, same.byte().argmax(dim=1, keepdim=True))[:, 0].where(same.any(dim=1), ranked[:, -1])
             better = where(new.estimate[rows] < pool.estimate[held])
             pool.put(held[better], new.take(rows[better]))
 
     def _restart_candidates(
-        self, halving: SuccessiveHalving, places: Tensor, ranked: Tensor, local: bool
+        self, halving: SuccessiveHalving, places: Tensor, ranked: Tensor, local: bool, count: int
     ) -> Candidates:
         """The candidates of one round. `ranked` has the rows of each place's pool, the best first."""
-        settings, count = self.settings, self.settings.restarts
+        settings = self.settings
         # A low-discrepancy sequence, squared, visits every class in time and the best ones most. Within a round the
         # classes differ, since restarts that agree on one class say nothing of the next.
         first = (self.rounds + self.visits - 1) // 2 * count
