@@ -16,7 +16,7 @@ def memory():
     line = ("attack", *CASES["madry"].flags, "--dims", "log:8:784:16", "--norm", "inf", "--save-examples")
     few, many = (advdim(*line, "--samples", count).memory for count in (100, 1000))
     measured = f"{many / few - 1:+.1%}: {few:.0f} to {many:.0f} MiB"
-    report("5", "madry, 100 to 1,000 samples, with examples", "peak < +10%", measured, many < 1.1 * few)
+    report("memory", "madry, 100 to 1,000 samples, with examples", "peak < +10%", measured, many < 1.1 * few)
 
 
 def commands():
@@ -30,7 +30,7 @@ def commands():
     large = replace(small, sample=np.arange(50_000), **repeated)
     large.without_rows().save(scratch("large.h5"), force=True)
     seconds = advdim("aggregate", scratch("large.h5"), output="curves.h5").seconds
-    report("5", "aggregate, 50,000 samples × 32 dimensions", "< 5 s", f"{seconds:.2f} s", seconds < 5)
+    report("commands", "aggregate, 50,000 samples × 32 dimensions", "< 5 s", f"{seconds:.2f} s", seconds < 5)
 
     torch_seconds = min(timed(sys.executable, "-c", "import torch")[0] for _ in range(3))
     for line in (
@@ -48,16 +48,24 @@ def commands():
         ("plot, 32 curves", "out.png", "plot", scratch("curves.h5")),
         ("plot, from an attack of 50,000 samples", "out.pdf", "plot", scratch("large.h5")),
     ):
-        report("6", subject, "", f"{advdim(*line, output=output).seconds:.2f} s")
+        report("commands", subject, "", f"{advdim(*line, output=output).seconds:.2f} s")
     photos = ("sample-subspaces", "--family", "pca", "--dims", 1, "-d", f"{DATA}/imagenet-sample", "--resize", 32)
-    report("6", "reading and resizing 1,000 photos, and their PCA", "", f"{advdim(*photos).seconds:.2f} s")
+    report("commands", "reading and resizing 1,000 photos, and their PCA", "", f"{advdim(*photos).seconds:.2f} s")
 
 
 def training(device):
     for data, goal in (("mnist-mini", ""), ("mnist", "≥ 98.95% in < 240 s")):
         model = advdim("train", "-d", data, "--arch", "madry-cnn", "--device", device)
         met = model.test_accuracy >= 0.9895 and model.seconds < 240 if goal else None
-        report("6", f"train madry-cnn on {data}", goal, f"{model.test_accuracy:.2%} in {model.seconds:.0f} s", met)
+        report(
+            "training", f"train madry-cnn on {data}", goal, f"{model.test_accuracy:.2%} in {model.seconds:.0f} s", met
+        )
+
+
+def _digits(count):
+    inputs, file = CASES["madry"].subject.inputs, scratch(f"digits-{count}.npz")
+    np.savez(file, x=inputs.read(np.arange(count)), y=inputs.labels[:count])
+    return file
 
 
 def tenfold():
@@ -70,6 +78,18 @@ def tenfold():
             ("attack", *subject, *grid, "--levels", 256, "--save-examples", "-o", attack),
             ("certify", *subject, *grid, "--eps", "0.02,0.05", "-o", proof),
             ("find-subspaces", *subject, "--dims", 32, "--norm", 2, "-o", scratch(f"chosen-{count}.h5")),
+            ("train", "-d", _digits(count), "--arch", "mlp", "-o", scratch(f"model-{count}.h5")),
+            (
+                "sample-subspaces",
+                "--family",
+                "pca",
+                "-d",
+                _digits(count),
+                "--dims",
+                32,
+                "-o",
+                scratch(f"pca-{count}.h5"),
+            ),
             ("verify", attack, *flags("plain-mlp")),
             ("aggregate", attack, "-o", scratch(f"curves-{count}.h5")),
             ("predict", attack, "--dims", 400, "--success", 0.5),

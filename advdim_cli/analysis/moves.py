@@ -10,13 +10,13 @@ from advdim_cli.store.records import Curves
 
 _SHARES = (0.1, 0.25, 0.5, 0.75)
 DOUBTS = {
-    "distance": 0.036,
-    "bending": 0.241,
-    "sparseness": 0.007,
-    "box": 0.035,
-    "no law": 0.034,
-    "between": 0.185,
-    "spread": 0.294,
+    "distance": 0.037,
+    "bending": 0.237,
+    "sparseness": 0.0,
+    "box": 0.041,
+    "no law": 0.031,
+    "between": 0.195,
+    "spread": 0.283,
 }
 """The interval's half-width in log ε, for a unit of each cause. benchmarks/prediction_targets.py calibrates them."""
 _USUAL_SCATTER = 0.2
