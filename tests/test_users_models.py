@@ -1,5 +1,6 @@
 """Models as users bring them give the plain model's distances, or a message that names the cause."""
 
+import argparse
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,11 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from torch import nn
 
 from advdim_cli.attacks.settings import STANDARD
 from advdim_cli.commands.main import run
+from advdim_cli.models.checkpoints import read_checkpoint
 from advdim_cli.models.pairing import pair
 from helpers import LinearCase, load, trained_cnn, wrapped_cnn
 from oracles import lemma_6_3
@@ -106,6 +109,38 @@ def test_checkpoints_as_users_save_them(cli, colour, attack, plain, save):
     assert_same(cli.make(f"{attack} -m helpers:small_cnn --weights saved.bin").distance, plain)
 
 
+def test_a_checkpoint_in_the_old_format_is_read_as_torch_reads_it(cli, attack):
+    shared = torch.arange(24.0).view(4, 6)
+    tensors = {
+        "view": shared.T[1::2], "whole": nn.Parameter(shared), "half": shared.half(), "count": torch.tensor(7),
+        "mask": shared > 5, "empty": torch.zeros(0, 3),
+    }  # fmt: skip
+    saved = {"model": tensors, "args": argparse.Namespace(rate=0.1), "best": np.float64(0.9)}
+    torch.save(saved, "old.pt", _use_new_zipfile_serialization=False)
+    found = read_checkpoint("old.pt", trust_pickle=False)
+    torch.testing.assert_close(found["model"], tensors, rtol=0, atol=0)
+    assert (found["args"].rate, found["best"]) == (0.1, 0.9)
+    Path("cut.pt").write_bytes(Path("old.pt").read_bytes()[:-5])
+    cli.refuses(f"{attack} -m helpers:small_cnn --weights cut.pt -o out.h5", "damaged")
+
+
+def test_annotations_may_name_what_is_imported_only_for_type_checking(cli, colour, attack, plain):
+    Path("typed.py").write_text(
+        "import helpers, torch\n"
+        "class Net(torch.nn.Sequential):\n"
+        "    def __init__(self, width: Width = 8):\n"
+        "        super().__init__(*helpers.small_cnn())\n"
+        "    def forward(self, x: Pictures) -> Logits:\n"
+        "        return super().forward(x)\n"
+        "class Paired(Net):\n"
+        "    def forward(self, x: Pictures, mask: Mask): ...\n"
+    )
+    torch.save({"state_dict": torch.load(colour / "weights.pt"), "hyper_parameters": {"width": 8}}, "saved.pt")
+    assert_same(cli.make(f"{attack} -m typed.py:Net --weights saved.pt").distance, plain)
+    cli.refuses(f"{attack} -m typed.py:Paired --weights saved.pt -o x.h5", "mask")
+    cli(f"certify -m typed.py:Net --weights saved.pt -d {colour}/data.npz --samples 2 --dims 9 --norm inf -o proof.h5")
+
+
 def test_half_precision_weights_are_read_as_their_values(cli, colour, attack):
     halved = {key: value.half() for key, value in torch.load(colour / "weights.pt").items()}
     save_file(halved, "half.bin")
@@ -127,7 +162,7 @@ def test_a_mismatch_names_the_keys(cli, colour, attack):
     "save",
     [
         torch.save,
-        lambda network, path: torch.jit.script(network).save(path),
+        lambda network, path: torch.jit._script.script(network).save(path),
         lambda network, path: torch.export.save(torch.export.export(network, (torch.rand(5, 3, 12, 12),)), path),
     ],
 )
@@ -138,12 +173,13 @@ def test_files_that_can_run_code_need_trust(cli, colour, attack, plain, save):
     assert_same(cli.make(f"{attack} -m whole.pt2 --trust-pickle").distance, plain)
 
 
-def test_an_untrusted_pickle_is_not_run(cli, attack):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_an_untrusted_pickle_is_not_run(cli, attack, zipped):
     class Touches:
         def __reduce__(self):
             return Path("touched").touch, ()
 
-    torch.save({"state_dict": Touches()}, "bad.pt")
+    torch.save({"state_dict": Touches()}, "bad.pt", _use_new_zipfile_serialization=zipped)
     cli.refuses(f"{attack} -m helpers:small_cnn --weights bad.pt -o out.h5", "--trust-pickle")
     assert not Path("touched").exists()
 

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from advdim_cli.errors import InputError, blame
+from advdim_cli.models.old_checkpoints import NUMPY_SCALAR, read_old_checkpoint
 from advdim_cli.store.reading import open_input
 
 _NESTS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
 _WRAPPERS = ("module", "_orig_mod")
-_SCALAR = np.float64(0).__reduce__()[0]
 _HARMLESS: list[Any] = [
-    argparse.Namespace, np.dtype, _SCALAR, (_SCALAR, "numpy.core.multiarray.scalar"),
+    argparse.Namespace, np.dtype, NUMPY_SCALAR, (NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
     *{type(np.dtype(code)) for code in "?bhilqefd"},
 ]  # fmt: skip
 """Plain values that training scripts save beside the weights."""
@@ -40,11 +40,14 @@ def read_checkpoint(path: str, trust_pickle: bool) -> Any:
         stream.seek(0)
         if "constants.pkl" in members:
             require_trust(trust_pickle, f"{path} is a TorchScript program")
-            return torch.jit.load(stream, map_location="cpu")
+            # torch 2.16 dropped the public name, torch.jit.load.
+            return torch.jit._serialization.load(stream, map_location="cpu")
         if members & {"archive_format", "serialized_exported_program.json"}:
             require_trust(trust_pickle, f"{path} is an exported program")
             return torch.export.load(stream)
         try:
+            if not members and not trust_pickle:
+                return read_old_checkpoint(stream.read())
             with torch.serialization.safe_globals(_HARMLESS):
                 return torch.load(stream, map_location="cpu", weights_only=not trust_pickle)
         except pickle.UnpicklingError:
@@ -108,7 +111,7 @@ def _only_nest(nests: dict[str, Any], path: str) -> str | None:
         name
         for name, tensors in filled.items()
         if chosen in filled and (shapes[name] == shapes[chosen] or chosen not in _NESTS) and name != chosen
-        and not (shapes[name] == shapes[chosen] and all(map(torch.equal, tensors, filled[chosen])))
+        and not (shapes[name] == shapes[chosen] and all(map(torch.equal, tensors, filled[chosen], strict=True)))
     ]  # fmt: skip
     if others:
         raise _several(path, [str(chosen), *others])
