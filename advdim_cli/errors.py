@@ -33,7 +33,7 @@ def blame(cause: str) -> Iterator[None]:
     """Report whatever foreign code raises on the user's input as an InputError that starts with `cause`."""
     try:
         yield
-    except (AdvdimError, MemoryError):
+    except AdvdimError, MemoryError:
         raise
     except Exception as error:
         raise InputError(f"{cause} ({describe(error)})") from error

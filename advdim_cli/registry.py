@@ -3,11 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from advdim_cli.errors import InputError
-
-T = TypeVar("T")
 
 
 class Registry(dict[str, tuple[str, str]]):
@@ -74,13 +72,13 @@ COMPARISON_FORMATS = ("table", "csv", "json", "markdown", "latex")
 EFFORTS = ("standard", "thorough")
 
 
-def one_of(value: T, offered: Any, keyword: str) -> T:
+def one_of[T](value: T, offered: Any, keyword: str) -> T:
     if value not in offered:
         raise InputError(f"`{keyword}={value}` is not one of {', '.join(map(str, offered))}")
     return value
 
 
-def configured(build: Callable[..., T], owner: str, options: Mapping[str, Any], **context: Any) -> T:
+def configured[T](build: Callable[..., T], owner: str, options: Mapping[str, Any], **context: Any) -> T:
     """Call `build` with the options that are not None, refusing any that it does not take or that it lacks.
 
     `context` is what the user did not ask for, and is passed only where it is taken.

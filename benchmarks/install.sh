@@ -2,7 +2,7 @@
 # Installs advdim and the peers into .venv-benchmarks. The peers are never dependencies of advdim.
 set -eu
 cd "$(dirname "$0")/.."
-python3 -m venv .venv-benchmarks
+"python$(cat .python-version)" -m venv .venv-benchmarks
 .venv-benchmarks/bin/pip install -e ".[timm]" foolbox==3.3.4 adversarial-robustness-toolbox==1.20.1 scikit-learn pandas appdirs graphviz ninja requests pyyaml tqdm
 # torchattacks pins an old requests, and adversarial-library needs visdom, which does not build.
 .venv-benchmarks/bin/pip install --no-deps torchattacks==3.5.1 adv-lib==0.2.8

@@ -9,6 +9,7 @@
 #   paper  the paper's training recipes and 10,000 samples; for GPUs
 #
 # MNIST, CIFAR_TRAIN, CIFAR_TEST and IMAGENET name the data as -d does; ADVDIM_DATA says where named sets are kept.
+# ARCH is the network for MNIST.
 # ADVDIM_MODELS, as in docs/benchmarks.md, supplies a trained ResNet9 and two published robust networks.
 set -euo pipefail
 
@@ -24,11 +25,11 @@ case ${SIZE:=quick} in
     recipe=(--recipe paper) ;;
   *) echo "SIZE is quick, small or paper" >&2 && exit 2 ;;
 esac
-: "${MNIST:=mnist}" "${CIFAR_TRAIN:=cifar10}" "${CIFAR_TEST:=cifar10}" "${IMAGENET:=imagenet}"
+: "${ARCH:=madry-cnn}" "${MNIST:=mnist}" "${CIFAR_TRAIN:=cifar10}" "${CIFAR_TEST:=cifar10}" "${IMAGENET:=imagenet}"
 
 # Each of these sets $subject, the model and data options of the attacks that follow.
 use_mnist() {
-  advdim train -d "$MNIST" --arch madry-cnn "${recipe[@]}" -o mnist-model.h5
+  advdim train -d "$MNIST" --arch "$ARCH" "${recipe[@]}" -o mnist-model.h5
   subject=(-m mnist-model.h5 -d "$MNIST")
 }
 use_cifar() {
@@ -126,7 +127,7 @@ robust() {
   names=()
   use_mnist
   robust_sweeps undefended
-  advdim train -d "$MNIST" --arch madry-cnn "${recipe[@]}" --adversarial --norm inf --eps 0.3 -o adversarial-model.h5
+  advdim train -d "$MNIST" --arch "$ARCH" "${recipe[@]}" --adversarial --norm inf --eps 0.3 -o adversarial-model.h5
   subject=(-m adversarial-model.h5 -d "$MNIST")
   robust_sweeps adversarial
   if [[ -n ${ADVDIM_MODELS:-} ]]; then

@@ -121,7 +121,7 @@ def caught():
             attack(device="cpu", eps=9)
             try:
                 attack(eps=9)
-            except (RuntimeError, TypeError):
+            except RuntimeError, TypeError:
                 yield name
 
 

@@ -120,8 +120,15 @@ def test_what_exact_cannot_take_is_refused(cli, colour, mlp):
     )
 
 
-def test_optimised_slopes_prove_more(cli, mlp):
-    line = f"certify -m {mlp} -d mnist-mini --samples 4 --dims full --norm inf"
-    plain, optimised = (cli.make(f"{line} --effort {each}").radius for each in ("standard", "thorough"))
-    assert (optimised >= plain).all() and optimised.sum() > 1.01 * plain.sum()
-    assert (optimised <= cli.make(line.replace("certify", "attack")).distance).all()
+def test_optimised_slopes_prove_more():
+    """In a deep network, as the lower lines of a shallow one matter less than the radius's own tolerance."""
+    torch.manual_seed(0)
+    hidden = [layer for _ in range(4) for layer in (nn.Linear(20, 20), nn.ReLU())]
+    network, x = nn.Sequential(*hidden, nn.Linear(20, 3)).requires_grad_(False), torch.rand(6, 20)
+    for layer in hidden[::2]:
+        nn.init.kaiming_normal_(layer.weight)
+    network[-1].bias -= network(x).mean(dim=0)
+    given = {"model": network, "data": x, "labels": "predicted", "dims": "full", "norm": "inf", "quiet": True}
+    plain, optimised = (advdim.certify(**given, effort=each).radius for each in ("standard", "thorough"))
+    assert (optimised >= plain).all() and optimised.sum() > 1.03 * plain.sum()
+    assert (optimised <= advdim.attack(**given).distance).all()

@@ -71,9 +71,9 @@ def example(script):
 
 
 def test_pipeline_example(cli):
-    example(f"SAMPLES=20 {EXAMPLES}/pipeline.sh")
+    example(f"SAMPLES=20 ARCH=mlp {EXAMPLES}/pipeline.sh")
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
-    assert load("model.h5").test_accuracy > 0.96
+    assert load("model.h5").test_accuracy > 0.9
 
 
 def test_checkpoint_example(cli):
@@ -116,7 +116,7 @@ def test_backdoor_example(cli):
 
 
 def test_reproduction_example(cli):
-    example(f"SIZE=quick {EXAMPLES}/reproduce.sh mnist")
+    example(f"SIZE=quick ARCH=mlp {EXAMPLES}/reproduce.sh mnist")
     assert len(list(Path().glob("figure-*.png"))) == 5
     assert load("mnist-linf.h5").exponent == pytest.approx(1, abs=0.25)
 

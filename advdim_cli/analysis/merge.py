@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from advdim_cli.errors import InputError
 from advdim_cli.store.fingerprint import same_probe
 from advdim_cli.store.records import AttackResult, Sweep
 
-S = TypeVar("S", bound=Sweep)
 Named = tuple[str, Sweep]
 
 
-def merge(parts: Sequence[tuple[str, S]], allow_missing: bool = False) -> S:
+def merge[S: Sweep](parts: Sequence[tuple[str, S]], allow_missing: bool = False) -> S:
     """One record, without examples, from shards or from runs over different samples."""
     for part in parts[1:]:
         _require_same_experiment(parts[0], part)

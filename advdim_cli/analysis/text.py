@@ -44,7 +44,7 @@ def cell_text(value: Any) -> str:
 def aligned(columns: tables.Columns) -> str:
     cells = [[name, *map(cell_text, column)] for name, column in columns.items()]
     widths = [max(map(len, column)) for column in cells]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in zip(*cells, strict=True))
+    return "\n".join("  ".join(map(str.rjust, row, widths, strict=True)) for row in zip(*cells, strict=True))
 
 
 def write_table(record: Record, stream: TextIO) -> None:

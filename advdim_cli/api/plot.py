@@ -20,7 +20,7 @@ def plot(
     sample: int | None = None,
     title: str | None = None,
     name: Sequence[str] = (),
-) -> "Figure":
+) -> Figure:
     """Draw attacks, certificates, curves or a model's history. The kinds of figure are those of the command."""
     return figure_of(plottable(results), kind, sample, title, name)
 
@@ -33,7 +33,7 @@ def plottable(results: Sequence[Record | File]) -> list[tuple[str, Record]]:
 
 def figure_of(
     files: list[tuple[str, Record]], kind: str | None, sample: int | None, title: str | None, names: Sequence[str]
-) -> "Figure":
+) -> Figure:
     from advdim_cli.figures.kinds import make_panels
     from advdim_cli.figures.style import draw
 

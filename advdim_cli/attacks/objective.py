@@ -51,7 +51,7 @@ class Objective:
         """The unit of margins. It has a floor, as in units of rounding noise a search would never settle."""
         self.temperature = _SOFTNESS
 
-    def with_cross_entropy(self) -> "Objective":
+    def with_cross_entropy(self) -> Objective:
         """The same, with a soft maximum whose gradient is parallel to that of cross-entropy but never vanishes."""
         twin = copy.copy(self)
         twin.temperature = 1 / self.classifier.scale

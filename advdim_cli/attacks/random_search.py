@@ -60,7 +60,7 @@ class RandomSearch(Table):
         radius: Tensor,
         widest: Tensor,
         gradient_failed: Tensor,
-    ) -> "RandomSearch":
+    ) -> RandomSearch:
         never = torch.full_like(radius, torch.inf)
         return cls(sample, pattern, radius, widest, gradient_failed, threat.origin(), -never, never, threat.origin())
 

@@ -75,7 +75,7 @@ def _block(
             forms[place] = passed_forward(layer, [_padded(forms[each], most) for each in layer.sources])
             errors[place] = layer.interval(*(errors[each] for each in layer.sources))
         else:
-            low, high = map(torch.add, extent(form), error)
+            low, high = map(torch.add, extent(form), error, strict=True)
             found[source] = change = Interval(
                 low.nan_to_num(-math.inf, -math.inf, -math.inf), high.nan_to_num(math.inf, math.inf, math.inf)
             )

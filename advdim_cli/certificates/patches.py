@@ -28,13 +28,13 @@ class Span(NamedTuple):
     stride: int
     shift: int
 
-    def through(self, footprint: Footprint) -> "Span":
+    def through(self, footprint: Footprint) -> Span:
         return Span(
             (self.size - 1) * footprint.stride + footprint.size, self.stride * footprint.stride,
             self.shift * footprint.stride + footprint.padding,
         )  # fmt: skip
 
-    def joined(self, other: "Span") -> "Span":
+    def joined(self, other: Span) -> Span:
         shift = max(self.shift, other.shift)
         return Span(shift + max(self.size - self.shift, other.size - other.shift), self.stride, shift)
 
@@ -78,12 +78,12 @@ def frames(layers: list[Layer], last: int) -> dict[int, Frame] | None:
             continue
         if not (footprints := layers[place].footprints):
             return None
-        frame = tuple(map(Span.through, found[place], footprints))
+        frame = tuple(map(Span.through, found[place], footprints, strict=True))
         for source in layers[place].sources:
             known = found.get(source, frame)
             if [span.stride for span in known] != [span.stride for span in frame]:
                 return None
-            found[source] = tuple(map(Span.joined, known, frame))
+            found[source] = tuple(map(Span.joined, known, frame, strict=True))
     small = math.prod(span.size for span in found[0]) <= _LARGEST_SHARE * math.prod(layers[0].shape[2:])
     return found if small else None
 
@@ -105,7 +105,7 @@ class Patches:
         while place := max(pending):
             specs, layer = pending.pop(place), self.layers[place]
             assert layer.footprints
-            frame = tuple(map(Span.through, self.frames[place], layer.footprints))
+            frame = tuple(map(Span.through, self.frames[place], layer.footprints, strict=True))
             if isinstance(layer, Affine):
                 earlier = self._through_affine(layer, place, specs)
             else:

@@ -62,7 +62,7 @@ class Programme:
             self._constrain((group == np.arange(1, threat.one_hot.count)[:, None]).astype(float), -np.inf, 1)
 
         points = threat.clean.new_zeros(len(self._movable), threat.dim)
-        points[range(len(points)), self._movable] = points.new_tensor(self._unit)
+        points[range(len(points)), self._movable.tolist()] = points.new_tensor(self._unit)
         moves = threat.take(threat.order.new_zeros(len(points))).perturbation(points)
         # Row 0 of a form is its constant, and the others are the coefficients of the variables so far.
         forms = {0: pad(moves, (0, 0, 1, 0)).unflatten(1, layers[0].shape)}

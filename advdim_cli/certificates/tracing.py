@@ -195,7 +195,7 @@ def _layer(call: _Call, sources: tuple[int, ...]) -> Layer | None:
 
         def with_weights(change: Callable[[Tensor], Tensor]) -> Function:
             changed = [change(each) for each in weights]
-            return lambda *inputs: sum(map(torch.mul, inputs[1:], changed[1:]), inputs[0] * changed[0])
+            return lambda *inputs: sum(map(torch.mul, inputs[1:], changed[1:], strict=True), inputs[0] * changed[0])
 
         return Affine(**common, linear=with_weights(torch.clone), with_weights=with_weights, separate=len(sources) == 1)
     return None

@@ -37,7 +37,7 @@ class Gains(NamedTuple):
     boxed: Tensor
     powered: Tensor
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Gains":
+    def map(self, function: Callable[[Tensor], Tensor]) -> Gains:
         return Gains(*map(function, self))
 
 

@@ -81,7 +81,7 @@ class UnitSearch:
         offset = margins[..., None] - trials.value(held, self.radius)
 
         def worth(change: Gains) -> Tensor:
-            return promise(offset + trials.value(Gains(*map(torch.add, held, change)), self.radius), dim=1)
+            return promise(offset + trials.value(Gains(*map(torch.add, held, change, strict=True)), self.radius), dim=1)
 
         weakest = worth(gains.map(lambda each: -_of(each, best))).argsort(dim=1, descending=True)
         free = min(int(allowed.sum()) - count, max(_SWAPPED[1], count // 2))

@@ -140,7 +140,9 @@ def main() -> NoReturn:
     # Importing torch makes a million objects that live to the end; at the default threshold they are scanned often.
     gc.set_threshold(100_000)
     status = run()
-    gc.freeze()
+    # This spares the last collection, without which Triton, once torch has loaded it, prints pages about leaks.
+    if "triton" not in sys.modules:
+        gc.freeze()
     # What a closed pipe did not take would make the interpreter complain as it flushes.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(status)

@@ -20,7 +20,7 @@ def number(text: str, keyword: str) -> float:
     numerator, slash, denominator = text.partition("/")
     try:
         value = float(numerator) / (float(denominator) if slash else 1)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         value = math.nan
     if not math.isfinite(value):
         raise InputError(f"`{keyword}`: {text!r} is not a finite number; write it like 0.3 or 8/255")
@@ -43,7 +43,7 @@ def _whole(text: str, keyword: str, forms: str) -> int:
     return int(text)
 
 
-def budgets(text: str, keyword: str) -> "np.ndarray":
+def budgets(text: str, keyword: str) -> np.ndarray:
     from advdim_cli.numerics.grids import budget_grid, log_grid
 
     match text.strip().split(":"):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from advdim_cli.store.output import Output
     from advdim_cli.store.schema import Record
 
-R = TypeVar("R", bound="Record")
 
 _INPUTS = (
     "model", "weights", "mean", "std", "data", "subspaces", "stepsizes", "bounds", "classes", "target", "trigger",
@@ -31,7 +30,7 @@ def set_options(given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def destination(kind: str, given: dict[str, Any], files: Sequence[str] = ()) -> "Output":
+def destination(kind: str, given: dict[str, Any], files: Sequence[str] = ()) -> Output:
     """Takes the options of the output out of `given`. It is checked before any slow import."""
     from advdim_cli.store.output import Output
 
@@ -42,7 +41,7 @@ def destination(kind: str, given: dict[str, Any], files: Sequence[str] = ()) -> 
     return Output(given.pop("output"), kind, [*sources, code], given.pop("force"), not given.pop("no_cache"))
 
 
-def run_briefly(job: "Job[R]", output: "Output") -> R | None:
+def run_briefly[R: Record](job: Job[R], output: Output) -> R | None:
     """Returns the record that was written, or None if it was cached."""
     from advdim_cli.jobs.job import Execution
 
@@ -52,7 +51,7 @@ def run_briefly(job: "Job[R]", output: "Output") -> R | None:
     return record
 
 
-def run_resumably(make_job: "Callable[..., Job[R]]", given: dict[str, Any], output: "Output") -> R | None:
+def run_resumably[R: Record](make_job: Callable[..., Job[R]], given: dict[str, Any], output: Output) -> R | None:
     """Returns None if the result was cached, or if another worker wrote it."""
     from advdim_cli.jobs.job import Execution
     from advdim_cli.jobs.workers import join_workers
@@ -75,7 +74,7 @@ def run_resumably(make_job: "Callable[..., Job[R]]", given: dict[str, Any], outp
         return record
 
 
-def _signed(record: R) -> R:
+def _signed[R: Record](record: R) -> R:
     from advdim_cli.analysis.command_lines import recorded
 
     return replace(record, command_line=recorded(click.get_current_context().meta["arguments"]))

@@ -24,7 +24,7 @@ class Inputs:
     bytes_are_pixels: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, layout: Layout, options: DataOptions) -> "Inputs":
+    def of(cls, dataset: Dataset, layout: Layout, options: DataOptions) -> Inputs:
         bounds = options.get("bounds", None if dataset.feature_names else (0, 1))
         box = make_box(bounds, dataset, layout, options.get("levels"))
         # Pictures are 0 to 1 whatever their box, unless the box itself says that they are 0 to 255.

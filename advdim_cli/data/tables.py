@@ -208,7 +208,10 @@ def _cells(path: Path) -> Table:
 
         with blame(f"cannot read {path} as a workbook"):
             book = CalamineWorkbook.from_path(path)
-            sheets = (book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names)
+            sheets = (
+                book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in book.sheet_names
+            )
             rows = [
                 [re.sub(r"^(-?\d+)\.0$", r"\1", str(cell)) for cell in row]
                 for row in max(sheets, key=lambda rows: sum(map(len, rows))) or [[""]]

@@ -52,7 +52,7 @@ class IBP(Certifier):
             raise InputError("the model is random even in eval mode, so no bound holds; `method=smoothing` takes it")
         return super().fitted_to(paired, norm, recipe)
 
-    def evaluator(self, experiment: Experiment) -> "Bounder":
+    def evaluator(self, experiment: Experiment) -> Bounder:
         return Bounder(experiment, trace(experiment.paired.model, experiment.paired.probe, experiment.box), self)
 
 

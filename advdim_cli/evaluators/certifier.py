@@ -28,7 +28,7 @@ class Certifier(ABC):
         return self
 
     @abstractmethod
-    def evaluator(self, experiment: Experiment) -> "CertifyingEvaluator": ...
+    def evaluator(self, experiment: Experiment) -> CertifyingEvaluator: ...
 
 
 class CertifyingEvaluator(Evaluator):

@@ -58,7 +58,7 @@ class Exact(IBP):
             raise InputError("exact takes coordinate subspaces at `norm` inf, 1 or 0; `method=crown` takes the others")
         return super().fitted_to(paired, norm, recipe)
 
-    def evaluator(self, experiment: Experiment) -> "Solver":  # type: ignore[override]
+    def evaluator(self, experiment: Experiment) -> Solver:  # type: ignore[override]
         layers = trace(experiment.paired.model, experiment.paired.probe, experiment.box)
         if any(isinstance(layer, Curved) for layer in layers):
             raise InputError(

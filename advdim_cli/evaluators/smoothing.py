@@ -36,7 +36,7 @@ class RandomisedSmoothing(Certifier):
         draws, alpha = whole(self.draws, "draws", most=10**8), positive(self.alpha, "alpha", most=0.5)
         return replace(self, sigma=positive(sigma, "sigma"), draws=draws, alpha=alpha)
 
-    def evaluator(self, experiment: Experiment) -> "Smoother":
+    def evaluator(self, experiment: Experiment) -> Smoother:
         assert self.sigma
         if isinstance(model := experiment.classifier.plain, MeanLogits):
             single = model.variant(draws=1)  # A random model's own noise is smoothed over like the added one.

@@ -30,7 +30,7 @@ def heatmap_panel(curves: Curves) -> Panel:
             lines = axes.contour(budgets, curves.dim, success, levels, colors="deepskyblue", linewidths=0.8)
             axes.clabel(lines, fmt="%.1f")
         if len(moving := np.flatnonzero(success.max(axis=0) > success.min() + 0.02)):
-            axes.set_xlim(left=_edges(budgets)[max(0, moving[0] - len(budgets) // 10)])
+            axes.set_xlim(left=_edges(budgets)[max(0, int(moving[0]) - len(budgets) // 10)])
         plain_log_ticks(axes.xaxis, *axes.get_xlim())
         plain_log_ticks(axes.yaxis, *axes.get_ylim())
         band.colorbar(mesh, ax=axes, label="success", pad=0.02)

@@ -21,10 +21,10 @@ class Operator(ABC):
     def restrict(self, vectors: Tensor, dim: int) -> Tensor:
         """[B, n] to [B, d], or [B, S, n] to [B, S, d]."""
 
-    def take(self, rows: Tensor) -> "Operator":
+    def take(self, rows: Tensor) -> Operator:
         return self
 
-    def narrow(self, dim: int) -> "Operator":
+    def narrow(self, dim: int) -> Operator:
         return self
 
 

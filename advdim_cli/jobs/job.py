@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from advdim_cli.analysis.text import report_findings
 from advdim_cli.jobs.workers import Workers
@@ -14,10 +14,6 @@ from advdim_cli.numerics.grids import whole
 from advdim_cli.reporting import log
 from advdim_cli.store.fingerprint import Stamp
 from advdim_cli.store.schema import Record
-
-R = TypeVar("R", bound=Record)
-Options = TypeVar("Options", bound=Mapping[str, Any])
-P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Execution:
 
 
 @dataclass(frozen=True)
-class Job(Generic[R]):
+class Job[R: Record]:
     stamp: Callable[[], Stamp]
     """It may read all the data, so only the leading worker asks for it."""
     work: Callable[[Execution], R | None]
@@ -44,7 +40,7 @@ class Job(Generic[R]):
         return stamp.on(record.in_memory())
 
 
-def directly(make_job: Callable[P, Job[R]], uses_torch: bool = True) -> Callable[P, R]:
+def directly[**P, R: Record](make_job: Callable[P, Job[R]], uses_torch: bool = True) -> Callable[P, R]:
     """The function that makes the job and returns its result."""
 
     @wraps(make_job)
@@ -70,7 +66,7 @@ def as_a_guest(quiet: bool = False) -> Iterator[None]:
         log.setLevel(level)
 
 
-def checked(options: Options, offered: type) -> Options:
+def checked[Options: Mapping[str, Any]](options: Options, offered: type) -> Options:
     """Refuses a keyword that the TypedDict lacks, and drops those that are None. For `bounds`, None means something."""
     if unknown := options.keys() - offered.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

@@ -1,7 +1,7 @@
 """Which samples and subspaces a sweep is about."""
 
 from collections.abc import Iterable
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -32,9 +32,6 @@ class SweepOptions(SelectionOptions, total=False):
     shard: tuple[int, int]
 
 
-Options = TypeVar("Options", bound=SelectionOptions)
-
-
 def seed_of(options: SelectionOptions) -> int:
     return whole(options.get("seed", 0), "seed", 0, MAX_SEED)
 
@@ -49,7 +46,7 @@ def selected_samples(options: SelectionOptions, size: int) -> np.ndarray:
     )
 
 
-def within_recipe(options: Options, recipe: SubspaceRecipe | None) -> Options:
+def within_recipe[Options: SelectionOptions](options: Options, recipe: SubspaceRecipe | None) -> Options:
     """Subspaces that were chosen for some samples select those, unless an option selects others."""
     only = recipe.family.only_samples() if recipe else None
     return (

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from advdim_cli.reporting import log
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Workers:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def from_leader(self, value: T) -> T:
+    def from_leader[T](self, value: T) -> T:
         box = [value]
         if self.count > 1:
             import torch.distributed as dist
@@ -32,7 +30,7 @@ class Workers:
             dist.broadcast_object_list(box, src=0, group=self.messages)
         return box[0]
 
-    def to_leader(self, value: T) -> list[T]:
+    def to_leader[T](self, value: T) -> list[T]:
         """Every worker's value on the leader, and nothing on the others."""
         values = [value] * self.count
         if self.count > 1:

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import random
+from annotationlib import Format
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,7 +40,7 @@ class Fit:
     random: bool = False
     batch_dependent: bool = False
 
-    def observed(self, name: str, probe: Tensor) -> "Fit":
+    def observed(self, name: str, probe: Tensor) -> Fit:
         """With what real inputs show: randomness, or a dependence on the batch, which is then taken away."""
 
         def scores(batch: Tensor) -> Tensor:
@@ -169,8 +170,8 @@ def _refuse_other_causes(error: Exception, network: nn.Module) -> None:
 
 def _required_arguments(function: Any) -> list[str]:
     try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
+        parameters = inspect.signature(function, annotation_format=Format.STRING).parameters.values()
+    except TypeError, ValueError:
         return []
     variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     return [each.name for each in parameters if each.default is each.empty and each.kind not in variable]

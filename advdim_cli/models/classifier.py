@@ -66,7 +66,7 @@ class Classifier:
     def prepare(
         cls, plain: Logits, probe: Tensor, box: DeviceBox, noise: float, batch_size: int | None, precision: str,
         compiled: bool,
-    ) -> "Classifier":  # fmt: skip
+    ) -> Classifier:  # fmt: skip
         """`noise` is how far the best logits of one input were seen to vary between evaluations."""
         with torch.no_grad():
             logits = plain(probe)

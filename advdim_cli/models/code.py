@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 import sysconfig
+from annotationlib import Format
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
@@ -30,7 +31,9 @@ def build_from_code(source: str, expression: str, saved: Mapping[str, Any]) -> A
     with blame(f"{source}:{expression} did not build a network"):
         built: Any = reduce(getattr, expression.partition("(")[0].split("."), module)
         if not isinstance(built, nn.Module) and callable(built):
-            parameters = list(inspect.signature(built).parameters.values())[len(arguments) :] if saved else []
+            # As text, annotations may name what the user imports only for type checking.
+            offered = inspect.signature(built, annotation_format=Format.STRING).parameters if saved else {}
+            parameters = list(offered.values())[len(arguments) :]
             takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters) and not arguments
             names = {each.name for each in parameters}
             built = built(

@@ -1,14 +1,12 @@
 """Compiling the search's own arithmetic, whose hundreds of small operations are each a launch on a GPU."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 
 from advdim_cli.errors import describe
 from advdim_cli.reporting import log
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_VARIANTS = 32
 """Of one function. They differ in their flags, in the layout of their tensors, and in axes of length 1."""
@@ -28,7 +26,7 @@ class StepCompiler:
     def active(self) -> bool:
         return self._calls_left <= 0
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         if not self.active:
             self._calls_left -= 1
             return function

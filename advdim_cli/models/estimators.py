@@ -68,7 +68,7 @@ class _Estimator(nn.Module):
         last = estimator[-1] if hasattr(estimator, "steps") else estimator
         self.constant = type(last).__module__.startswith(_PIECEWISE_CONSTANT)
 
-    def __deepcopy__(self, memo: Any) -> "_Estimator":
+    def __deepcopy__(self, memo: Any) -> _Estimator:
         return self
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class _Session(nn.Module):
         super().__init__()
         self.session = session
 
-    def __deepcopy__(self, memo: Any) -> "_Session":
+    def __deepcopy__(self, memo: Any) -> _Session:
         return self
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:

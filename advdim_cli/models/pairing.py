@@ -60,7 +60,7 @@ class ModelWithData:
     def class_names(self) -> tuple[str, ...]:
         return self.loaded.class_names or self.inputs.dataset.class_names
 
-    def labelled(self, samples: np.ndarray) -> "ModelWithData":
+    def labelled(self, samples: np.ndarray) -> ModelWithData:
         """Data without labels gets the model's decisions as those of these samples."""
         if (dataset := self.inputs.dataset).labelled:
             return self

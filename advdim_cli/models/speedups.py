@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from advdim_cli.errors import describe
 from advdim_cli.models import packed, stem
+from advdim_cli.models.devices import has_fast_bfloat16
 from advdim_cli.models.scores import Logits
 from advdim_cli.models.wrappers import InBatchesOf, Normalised, Padded, filled
 from advdim_cli.reporting import log
@@ -129,7 +130,9 @@ def speedups(device: torch.device, bfloat16: bool, compiled: bool, uncut: bool) 
         wanted.append(_bfloat16)
     if compiled:
         return [*wanted, _compile]
-    return [*wanted, _blocked_stem, _packed_weights] if device.type == "cpu" and not uncut else wanted
+    if device.type != "cpu" or uncut:
+        return wanted
+    return [*wanted, _blocked_stem, *[_packed_weights] * has_fast_bfloat16(device)]
 
 
 def accelerate(

@@ -40,7 +40,7 @@ class Function(nn.Module):
         super().__init__()
         self.function = function
 
-    def train(self, mode: bool = True) -> "Function":
+    def train(self, mode: bool = True) -> Function:
         return self
 
     def forward(self, inputs: Tensor) -> Any:
@@ -53,7 +53,7 @@ class Exported(Function):
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         super().__init__(program.module())
 
-    def _apply(self, move: Callable[[Tensor], Tensor], recurse: bool = True) -> "Exported":
+    def _apply(self, move: Callable[[Tensor], Tensor], recurse: bool = True) -> Exported:
         super()._apply(move, recurse)
         graph: Any = self.function
         device = move(torch.zeros(1)).device

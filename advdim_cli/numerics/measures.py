@@ -62,7 +62,7 @@ class Count(Measure):
 def measure(norm: float | str) -> Measure:
     try:
         p = float(norm)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         p = math.nan
     if not (p >= 1 or p == 0):
         raise InputError(f"`norm`: {norm!r} is not inf, 0 or a number of at least 1")

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from advdim_cli import __version__
 from advdim_cli.store.schema import Record
 from advdim_cli.store.writing import jsonable
 
-R = TypeVar("R", bound=Record)
 _PROBE_TOLERANCE = 1e-4
 
 
@@ -66,7 +65,7 @@ class Stamp:
     def matches(self, fingerprint: str, provenance: dict[str, Any]) -> bool:
         return fingerprint == self.fingerprint and same_probe(self.probe, provenance.get("probe", ()))
 
-    def on(self, record: R) -> R:
+    def on[R: Record](self, record: R) -> R:
         return replace(record, fingerprint=self.fingerprint, provenance=jsonable(self.provenance()))
 
     def provenance(self) -> dict[str, Any]:

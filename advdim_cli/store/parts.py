@@ -96,5 +96,5 @@ def _sound_length(file: Path) -> int:
     try:
         with np.load(file) as part:
             return 0 if part.zip.testzip() else len(part["status"])
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+    except OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile:
         return 0

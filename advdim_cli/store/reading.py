@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from os import PathLike, fspath
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, cast
 
 import h5py
 import numpy as np
@@ -19,8 +19,6 @@ from advdim_cli.store.hdf5 import open_checked, text_checksum
 from advdim_cli.store.migrations import migrated
 from advdim_cli.store.records import KINDS, RECORDS, AttackResult, Certificate, Sweep
 from advdim_cli.store.schema import FORMAT, FORMAT_VERSION, Record, Rows, Slot, require
-
-R = TypeVar("R", bound=Record)
 
 _BLOCK_VALUES = 2**20
 
@@ -49,7 +47,7 @@ def open_input(path: str) -> IO[bytes]:
     return stream
 
 
-def read(path: str, *expected: type[R]) -> R:
+def read[R: Record](path: str, *expected: type[R]) -> R:
     """Read an advdim file of one of the expected kinds. Large datasets stay on disk, as Rows."""
     name = display_name(path)
     with open_input(path) as stream:
@@ -68,7 +66,7 @@ def read(path: str, *expected: type[R]) -> R:
     return record
 
 
-def record_of(source: Record | File, *expected: type[R]) -> R:
+def record_of[R: Record](source: Record | File, *expected: type[R]) -> R:
     """A result that is in memory or in a file."""
     if isinstance(source, str | PathLike):
         return read(fspath(source), *expected)
@@ -88,7 +86,7 @@ def attack_of(source: Record | File) -> AttackResult:
     return cast(AttackResult, attack)
 
 
-def named_records(sources: Iterable[Record | File], *expected: type[R]) -> Iterator[tuple[str, R]]:
+def named_records[R: Record](sources: Iterable[Record | File], *expected: type[R]) -> Iterator[tuple[str, R]]:
     """Each with what a message calls it."""
     for place, source in enumerate(sources, 1):
         name = display_name(fspath(source)) if isinstance(source, str | PathLike) else f"result {place}"

@@ -16,7 +16,7 @@ _CHUNK_VALUES = 2**17
 def jsonable(value: Any) -> Any:
     """Plain JSON values, with infinity as the string "inf" and NaN as null."""
     if isinstance(value, np.ndarray | np.generic):
-        if value.dtype.kind != "f" or np.isfinite(value).all():
+        if value.dtype.kind != "f" or np.isfinite(np.asarray(value)).all():
             return value.tolist()
         value = value.tolist()
     if isinstance(value, dict):

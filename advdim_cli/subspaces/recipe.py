@@ -43,7 +43,7 @@ class SubspaceRecipe:
     def plan(
         cls, name: str, shape: tuple[int, ...], dims: Dims | None, seed: int = 0, independent: bool = False,
         feature_names: tuple[str, ...] = (), **options: Any,
-    ) -> "SubspaceRecipe":  # fmt: skip
+    ) -> SubspaceRecipe:  # fmt: skip
         """`options` are the family's. Dimensions are snapped to the nearest whole pixel, channel or patch."""
         family: Family = configured(
             FAMILIES.load(name, "family").from_options,
@@ -135,7 +135,7 @@ class SubspaceRecipe:
         return np.stack(arrays) if self.independent else arrays[0]
 
     @classmethod
-    def from_record(cls, record: WithRecipe) -> "SubspaceRecipe":
+    def from_record(cls, record: WithRecipe) -> SubspaceRecipe:
         with blame("the file's subspace recipe is damaged; make it again"):
             stored = record.recipe
             shape = tuple(int(side) for side in stored["shape"])

@@ -28,7 +28,7 @@ class Backdoor:
     def choose(
         cls, trigger: np.ndarray, target: int, share: float, labels: np.ndarray, training: np.ndarray, stream: Stream,
         device: torch.device,
-    ) -> "Backdoor":  # fmt: skip
+    ) -> Backdoor:  # fmt: skip
         others, count = training[labels[training] != target], max(1, round(share * len(training)))
         if count >= len(others):
             raise InputError(f"`poison={share:g}` would leave no clean sample outside the target class")
