@@ -12,6 +12,7 @@ _SHARES = (0.1, 0.25, 0.5, 0.75)
 DOUBTS = {
     "distance": 0.037,
     "bending": 0.237,
+    "sparseness": 0.0,
     "box": 0.041,
     "no law": 0.031,
     "between": 0.195,
@@ -64,7 +65,10 @@ def moves_to(curves: Curves, dim: float) -> list[tuple[int, Move]]:
     if math.isnan(by_law):
         causes["no law"] = length
     else:
-        causes["bending"] = length * (1 - law.linearity(curves.elasticity, curves.norm))
+        causes |= {
+            "bending": length * (1 - law.linearity(curves.elasticity, curves.norm)),
+            "sparseness": length * max(0, 2 / curves.norm - 1),
+        }
     return [(row, Move(shift, causes, _luck(curves, dim, dims[row])))]
 
 
