@@ -3,6 +3,7 @@
 import math
 import zipfile
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def open_arrays(path: str, request: Request) -> Dataset:
     zipped = zipfile.is_zipfile(stream)
     if not zipped and not h5py.is_hdf5(stream.name) and Path(path).suffix.lower() not in (".npz", ".h5", ".hdf5", ""):
         raise InputError(f"{name} is no table (.csv, .tsv, .parquet, .xlsx) and no file of arrays (.npz, .npy, HDF5)")
-    with blame(f"cannot read {name} as an .npz or HDF5 file of arrays"):
+    with blame(f"cannot read {name} as an .npz or HDF5 file of arrays"), stream if zipped else nullcontext():
         stream.seek(0)
         arrays = np.load(stream, allow_pickle=False) if zipped else open_checked(stream, name, _could_be_data)
         splits = tuple(each for each in ("train", "test") if _named(arrays, _INPUT_NAMES, each))
