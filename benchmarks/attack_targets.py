@@ -41,7 +41,7 @@ def sweep(case, p):
     goal = 100 if case.grid == 32 else 15
     report(
         "sweep speed", label(case, p), f"≥ {goal}×",
-        f"**{total / ours.seconds:.0f}×**: {ours.seconds:.1f} s, {ours.memory:.0f} MiB, "
+        f"**{total / ours.seconds:.3g}×**: {ours.seconds:.1f} s, {ours.memory:.0f} MiB, "
         f"{ours.passes / ours.distance.size:.1f} passes; {peer} {total:.0f} s, {memory:.0f} MiB",
         total / ours.seconds >= goal,
     )  # fmt: skip
