@@ -20,7 +20,7 @@ def plot(
     sample: int | None = None,
     title: str | None = None,
     name: Sequence[str] = (),
-) -> Figure:
+) -> "Figure":  # noqa: UP037 (inspect.signature would evaluate it before matplotlib is imported)
     """Draw attacks, certificates, curves or a model's history. The kinds of figure are those of the command."""
     return figure_of(plottable(results), kind, sample, title, name)
 
