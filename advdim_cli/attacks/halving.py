@@ -9,12 +9,14 @@ from advdim_cli.attacks.candidates import HUGE, Candidates
 from advdim_cli.attacks.line_search import line_search
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.settings import Settings
+from advdim_cli.geometry.l0 import SparseThreat
 from advdim_cli.geometry.threat_model import ThreatModel
 from advdim_cli.geometry.vectors import where
 
 _CHECKPOINTS = (0.1, 0.25, 0.5, 0.8)
 """Where in a run the candidates are compared. Between them the host does not wait for the device."""
 _NEAR_BUDGET = 1.03
+_SPARSE_LEEWAY = 1.5
 
 
 def _checkpoints(steps: int, stride: int) -> list[int]:
@@ -40,6 +42,8 @@ class SuccessiveHalving:
         overshooting only leads to the examples that a robust model has just past the budget that it was trained for."""
         if budgets is not None and threat.aligned and not threat.norm.favours_steep_coordinates:
             self.widest = torch.minimum(self.widest, budgets[-1])
+        self.leeway = _SPARSE_LEEWAY if isinstance(threat, SparseThreat) else 1
+        """An example within this factor of the goal is wanted, as the exchange of coordinates may bring it there."""
         self.distance, self.point = torch.full_like(self.diameter, torch.inf), local.origin()
         """Of the smallest example that the plain model misclassified."""
         self.known = self.distance.clone()
@@ -56,7 +60,7 @@ class SuccessiveHalving:
     ) -> None:
         """One run of the `entered` candidates, by successive halving. `pool` has equally many for each place."""
         settings, width = self.settings, len(pool) // len(places)
-        running, allowed, goal = entered.view(-1, width), float(width), self.goal()[places]
+        running, allowed, goal = entered.view(-1, width), float(width), self.leeway * self.goal()[places]
         steps = max(steps, self.objective.stride)
         easiest = 0 if self.budgets is None else self.budgets[1]
         for first, last in pairwise(_checkpoints(steps, self.objective.stride)):
@@ -120,7 +124,7 @@ class SuccessiveHalving:
         limit = self.distance.clamp(max=HUGE)
         if self.budgets is None:
             return limit
-        return torch.minimum(limit, self._budget_below() * _NEAR_BUDGET)
+        return torch.minimum(limit, self._budget_below() * _NEAR_BUDGET * self.leeway)
 
     def _budget_below(self) -> Tensor:
         assert self.budgets is not None

@@ -13,6 +13,7 @@ from torch import Tensor
 from advdim_cli.attacks import evolution
 from advdim_cli.attacks.candidates import Candidates
 from advdim_cli.attacks.evidence import Evidence
+from advdim_cli.attacks.exchange import exchange
 from advdim_cli.attacks.halving import SuccessiveHalving
 from advdim_cli.attacks.objective import Objective
 from advdim_cli.attacks.outcome import Outcome
@@ -52,6 +53,7 @@ def search(
         outcome.status[state.samples, column] = (cut_short * int(Status.UNSETTLED)).byte()
         if column in (last, last // 2):
             audit[state.samples, column] = state.audit(halving)
+        exchange(objective, halving, state.samples, settings)
         found = outcome.record(state.samples, column, halving.threat, halving.distance[:, 0], halving.point)
         # A sample that survives here survives in every subspace inside this one.
         if not len(found):

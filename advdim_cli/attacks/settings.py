@@ -45,6 +45,12 @@ class Settings:
     kick: float = 1.4
     """The spread of those on each coordinate of the first step from a candidate's point."""
 
+    # The exchange of coordinates at ℓ0.
+    shortlist: int = 8
+    """How many moves are tried before one is taken."""
+    exchanges: int = 4
+    """How many may fail in a row."""
+
     # When to stop.
     least_gain: float = 0.0015
     """Restarts end once a round is expected to gain less than this."""
@@ -62,5 +68,6 @@ class Settings:
 
 STANDARD = Settings()
 THOROUGH = Settings(
-    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.00015, reach=160, most_rounds=30, tolerance=0.001
-)
+    steps=16, survivors=0.8, slack=0.3, restarts=4, least_gain=0.00015, reach=160, most_rounds=30, tolerance=0.001,
+    shortlist=16, exchanges=16,
+)  # fmt: skip

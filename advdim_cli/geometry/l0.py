@@ -83,6 +83,10 @@ class SparseThreat(CoordinateThreat):
         room = self._room(point.sign())
         return point.sign() * self.norm.fit(self._shares(point).abs() * room.sign(), room, radius, 0)
 
+    def additions(self, point: Tensor, gradient: Tensor) -> Tensor:
+        """For each coordinate that could join an admissible point, its whole move uphill; 0 for the others."""
+        return self._moves(gradient.sign()) * (point == 0)
+
     def rounded(self, point: Tensor, size: Tensor) -> Tensor:
         return self.admissible(point, self.usable(size.round()))
 
@@ -105,6 +109,10 @@ class SparseDiscreteThreat(SparseThreat, DiscreteThreat):
 
     def steepest(self, gradient: Tensor, radius: Tensor, roughly: bool = False) -> Tensor:
         return CoordinateThreat.steepest(self, self.exclusive(gradient, self._moves(gradient)), radius.floor(), roughly)
+
+    def additions(self, point: Tensor, gradient: Tensor) -> Tensor:
+        moves = super().additions(point, gradient)
+        return moves * (self.restrict(self.one_hot.totals(self.embed(point))) == 0) if self.one_hot else moves
 
     def next_size(self, size: Tensor) -> Tensor:
         return size.floor() + 1
