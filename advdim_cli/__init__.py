@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 from advdim_cli.errors import AdvdimError, InputError, RunError
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "AdvdimError", "InputError", "RunError", "aggregate", "attack", "certify", "compare", "export",
     "find_subspaces", "inspect", "load", "plot", "predict", "report",

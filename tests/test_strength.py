@@ -106,3 +106,30 @@ def test_restarts_that_agree_on_one_class_do_not_end_the_search(cli, colour):
     line = f"attack {subject} --samples 40 --dims full --norm 2"
     found, best = cli.make(line).distance, cli.make(f"{line} --effort thorough --queries 1").distance
     assert np.mean(best / found) > 0.988
+
+
+class Wavy(nn.Module):
+    """A sum of rising waves. Each coordinate's whole move gains its weight, which its gradient misstates."""
+
+    def __init__(self):
+        super().__init__()
+        random = torch.Generator().manual_seed(0)
+        self.weights = (0.5 * torch.randn(300, generator=random)).exp()
+        self.waves = 1.8 * torch.rand(300, generator=random) - 0.9
+
+    def forward(self, x):
+        gains = self.weights * (x + self.waves * torch.sin(2 * torch.pi * x) / (2 * torch.pi))
+        return torch.stack([torch.full_like(x[:, 0], 9), gains.sum(dim=1)], dim=1)
+
+
+def test_l0_distances_where_the_gradient_misjudges_whole_moves(cli):
+    np.savez("data.npz", x=np.zeros((30, 300), np.float32), y=np.zeros(30, int))
+    order = cli.make("sample-subspaces --shape 300 --dims 16 --materialize 30", "s.h5").order
+    exact = 1 + (np.sort(Wavy().weights.numpy()[order[:, :16]])[:, ::-1].cumsum(axis=1) <= 9).sum(axis=1)
+    subject = "-m test_strength:Wavy -d data.npz"
+    line = f"attack {subject} --bounds 0,1 -s s.h5 --norm 0 --save-examples"
+    found = cli.make(line).distance[:, 0]
+    assert (found >= exact).all() and (found > exact).sum() <= 1
+    cli(f"verify out.h5 {subject}")
+    budget = int(np.median(exact))
+    assert cli.make(f"{line} --eps {budget}").fooled.sum() >= (exact <= budget).sum() - 1

@@ -21,8 +21,6 @@ HUGE = 1e18
 """Stands for an infinite radius where that would turn into NaN."""
 _STEP_FACTORS = (0.25, 1.5)
 _STRAIGHT, _LONGEST = 2e-3, 30
-_COOL = 0.5
-"""Below this temperature a candidate may change its class, and at ℓ0 is evaluated on whole coordinates."""
 
 
 class _Trial(NamedTuple):
@@ -129,7 +127,7 @@ class Candidates(Table):
         With `retarget`, a candidate takes up any class that it has reached. The arithmetic on each side of the pass
         has no branch on a value, so each side can run as one compiled graph.
         """
-        cool, compiled = temperature <= _COOL, objective.classifier.step_compiler
+        cool, compiled = temperature <= threat.cool, objective.classifier.step_compiler
         exact, depth = (
             cool or not threat.relaxed,
             min(1, settings.smoothed_depth / max(1, len(objective.classifier.gains))),

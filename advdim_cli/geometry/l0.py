@@ -46,6 +46,7 @@ class SparseThreat(CoordinateThreat):
     """
 
     relaxed = True
+    cool = 0.25  # Rounding to a few coordinates makes the gradient far noisier than rounding to steps does.
 
     def with_room(self, down: Tensor, up: Tensor) -> Self:
         """A share of an unlimited room would mean nothing."""

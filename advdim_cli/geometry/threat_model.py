@@ -28,6 +28,8 @@ class ThreatModel(ABC):
     """Whether a point of the search must be made `admissible` before it counts."""
     discrete: ClassVar[bool] = False
     """Whether some coordinates move only in steps."""
+    cool: ClassVar[float] = 0.5
+    """From this temperature down, the model sees admissible points, and a candidate may change its class."""
 
     norm: Lp
     dim: int
