@@ -89,12 +89,14 @@ class Classifier:
         plain, moved = (
             (plain, 0.0) if random or steering.uncut else accelerate(plain, probe[:2], expected, [channels_last])
         )
-        block = 8 if probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES else 1
+        padded = probe.device.type == "cpu" and sample_bytes < _PADDED_ACTIVATION_BYTES and not random
+        block = _steady_block(plain, probe) if padded else 1
         if not batch_size:
             free = free_bytes(probe.device)
             # A CPU is fastest while a batch stays in its cache; a GPU, when it is full.
             room, most = (_CPU_BATCH_BYTES, 512) if free is None else (free // 4, 16384)
-            batch_size = min(most, max(8, room // sample_bytes // 8 * 8))
+            unit = max(8, block)
+            batch_size = min(most, max(unit, room // sample_bytes // unit * unit))
         # Smoothing takes one call of the network for one batch.
         if fixed := next((layer.size for layer in fast.modules() if isinstance(layer, InBatchesOf)), None):
             batch_size = block = fixed
@@ -192,3 +194,10 @@ def _activation_bytes(model: nn.Module, batch: Tensor) -> int:
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model(batch.detach().requires_grad_())
     return sum(size for pointer, size in saved.items() if pointer not in weights)
+
+
+@torch.no_grad()
+def _steady_block(model: nn.Module, probe: Tensor) -> int:
+    """On some processors, matrix libraries round 8 rows differently from any larger block."""
+    batch = filled(probe[:16], 16)
+    return 8 if torch.equal(model(batch[:8]), model(batch)[:8]) else 16
