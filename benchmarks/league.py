@@ -15,7 +15,7 @@ import numpy as np
 import league_peers
 import league_table
 from advdim_cli.attacks import search, settings
-from league_table import ENTRANTS, Cell, attack, best_known, cells, closeness, enter
+from league_table import ENTRANTS, Cell, attack, best_known, closeness, enter
 from networks import DATA, MODELS
 
 _QUICK = ("wong", "lpd-mlp-0.3", "sigmoid", "tabular", "lpd-mlp-0.1", "plain-mlp", "signal")
@@ -49,8 +49,14 @@ networks_argument = click.argument(
 results_option = click.option("--results", type=click.File("a"), default="league.jsonl", show_default=True)
 
 
+def cells(name):
+    norms = click.get_current_context().find_root().params["norms"]
+    return [cell for cell in league_table.cells(name) if not norms or cell.p in norms]
+
+
 @click.group(help=__doc__)
-def main():
+@click.option("--norm", "norms", type=float, multiple=True, help="Only the cells of this norm.")
+def main(norms):
     if not (DATA and MODELS):
         print("skipped: set ADVDIM_DATA and ADVDIM_MODELS; see docs/benchmarks.md")
         raise SystemExit
