@@ -79,6 +79,8 @@ class Attacker(Evaluator):
 
     def state_bytes(self) -> int:
         candidates = max(STANDARD.restarts + 1, min(STANDARD.classes, self.experiment.paired.classes - 1))
+        if self.experiment.norm == 0:  # The exchange holds as much for each move that it tries.
+            candidates = max(candidates, STANDARD.shortlist)
         vectors = _VECTORS_A_SAMPLE + _VECTORS_A_CANDIDATE * candidates
         box, few = self.experiment.box, self.experiment.recipe.family.ambient_dim <= evolution.MOST_FEATURES
         if box.group is not None or (few and (box.steps is not None or not self.experiment.classifier.sound_gradient)):
