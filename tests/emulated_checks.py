@@ -29,7 +29,7 @@ LINES = [
     *(f"{ATTACK} -s {family}.h5 --norm 2 --eps 9 --steps 4" for family in ("grassmannian", "fast-dense", "dct")),
     f"attack -m program.pt2 --trust-pickle -d {COLOUR}/data.npz --samples 3 --dims full --norm 2 --eps 9",
     f"{ATTACK} --dims full --norm 2 --eps 9 --levels 256 --steps 4",
-    f"{CERTIFY} --norm 2",
+    f"certify {CNN} --samples 2 --dims 9,99 --norm 2",
     f"{CERTIFY.replace('9,99', '4,20')} --norm inf --eps 0.02,0.1 --method exact",
     f"{CERTIFY} --norm inf --method ibp",
     f"{CERTIFY} --norm 2 --method smoothing --sigma 0.1 --draws 50",
@@ -84,7 +84,7 @@ def failures():
     for family in ("grassmannian", "fast-dense", "dct"):
         command(f"sample-subspaces --shape 3x12x12 --family {family} --dims 300 -o {family}.h5")
     torch.export.save(torch.export.export(WithDevice(), (torch.zeros(8, 3, 12, 12),)), "program.pt2")
-    defences = f"{TRAIN} --augment --noise 0.01 --backdoor --adversarial --norm inf --eps 0.01 --steps 1 --epochs 20"
+    defences = f"{TRAIN} --augment --noise 0.01 --backdoor --adversarial --norm inf --eps 0.01 --steps 1"
     for check, line in [
         *((same_on_both_devices, each) for each in LINES),
         (trains, defences),

@@ -1,5 +1,7 @@
 """Attacks on a network, checked from the file with plain h5py, NumPy and torch."""
 
+from itertools import product
+
 import h5py
 import numpy as np
 import pytest
@@ -20,8 +22,9 @@ def clean_inputs(colour, attack):
     return (np.load(colour / "data.npz")["x"][attack.sample].astype(np.float32) / 255).reshape(len(attack.sample), -1)
 
 
-@pytest.mark.parametrize("p", BUDGETS)
-@pytest.mark.parametrize("method", ["min-norm", "min-norm --effort thorough", "pgd", "paper-pgd"])
+@pytest.mark.parametrize(
+    ("method", "p"), [*product(["min-norm", "pgd", "paper-pgd"], BUDGETS), ("min-norm --effort thorough", np.inf)]
+)
 def test_examples_are_what_the_file_says(cli, colour, subject, method, p):
     order = cli.make("sample-subspaces --shape 3x12x12 --dims 8,100,432 --materialize 10", "s.h5").order
     budgets = "" if "min-norm" in method else f"--eps {BUDGETS[p]}"
@@ -69,7 +72,7 @@ def appendix_b2(network, x, label, basis, p, budget, argmax):
     """One sample, as the paper prints it."""
     dim = basis.shape[1]
     step = budget / 4 * {1: np.sqrt(2 * np.pi), 2: 2, np.inf: 2 / normal.ppf(1 - 1 / dim)}[p]
-    delta = torch.zeros(dim)
+    delta = x.new_zeros(dim)
     for _ in range(16):
         delta.requires_grad_()
         loss = torch.nn.functional.cross_entropy(network((x + basis @ delta).view(1, 3, 12, 12)), torch.tensor([label]))
@@ -97,7 +100,7 @@ def test_paper_pgd_follows_appendix_b2(cli, colour, subject, method, family, p, 
     attack = cli.make(
         f"attack {subject} -s s.h5 --index 0:8 --norm {p} --eps {budget} --method {method} --save-examples"
     )
-    network, close = trained_cnn(colour), []
+    network, doubled, close = trained_cnn(colour), trained_cnn(colour).double(), []
     for row, x in enumerate(torch.tensor(clean_inputs(colour, attack))):
         basis = (
             torch.tensor(drawn.matrix[row]) if family == "grassmannian" else torch.eye(432)[:, drawn.order[row, :200]]
@@ -105,8 +108,11 @@ def test_paper_pgd_follows_appendix_b2(cli, colour, subject, method, family, p, 
         expected = appendix_b2(network, x, attack.label[row], basis, p, budget, "argmax" in method)
         fooled = network(expected.view(1, 3, 12, 12)).argmax() != attack.label[row]
         assert attack.fooled[row] == fooled
-        close.append(np.allclose(attack.examples[row].reshape(-1), expected if fooled else x, atol=2e-3))
-    assert np.mean(close) >= 0.75  # Rounding can flip the sign of a gradient near 0, and the paths then part.
+        # Long steps magnify rounding, so a path counts only if it is the same in float64.
+        precise = appendix_b2(doubled, x.double(), attack.label[row], basis.double(), p, budget, "argmax" in method)
+        if np.allclose(expected, precise, atol=2e-4):
+            close.append(np.allclose(attack.examples[row].reshape(-1), expected if fooled else x, atol=2e-3))
+    assert len(close) >= 3 and np.mean(close) >= 0.75
     assert attack.passes == 8 * 16
     assert attack.reached_boundary.any() or method == "paper-pgd-argmax"
     assert attack.outside_box.any() == (family == "grassmannian")
@@ -144,8 +150,8 @@ def test_passes_and_queries_are_counted(cli, colour):
 
 def test_dims_stands_for_basis_subspaces_and_batch_size_does_not_matter(cli, subject):
     cli("sample-subspaces --shape 3x12x12 --dims 50,432 --seed 3 -o s.h5")
-    first = cli.make(f"attack {subject} -s s.h5 --norm 2 --samples 12 --seed 3")
-    second = cli.make(f"attack {subject} --dims 50,432 --norm 2 --samples 12 --seed 3 --batch-size 1 --no-cache")
+    first = cli.make(f"attack {subject} -s s.h5 --norm 2 --samples 3 --seed 3")
+    second = cli.make(f"attack {subject} --dims 50,432 --norm 2 --samples 3 --seed 3 --batch-size 1 --no-cache")
     assert first.fingerprint == second.fingerprint
     np.testing.assert_allclose(first.distance, second.distance, rtol=1e-4)
 

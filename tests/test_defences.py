@@ -21,7 +21,9 @@ def test_adversarial_training_raises_robust_accuracy_and_keeps_the_best_epoch(cl
     cli("plot robust.h5 -o history.png")
 
 
-@pytest.mark.parametrize("defence", ["--adversarial --norm inf --eps 3", "--adversarial --norm 2 --eps 3", "--noise 3"])
+@pytest.mark.parametrize(
+    "defence", ["--adversarial --norm inf --eps 3 --steps 3", "--adversarial --norm 2 --eps 3 --steps 3", "--noise 3"]
+)
 def test_a_defence_in_a_subspace_teaches_the_model_to_ignore_just_that(cli, defence):
     """The first feature tells the class best, and the second well enough."""
     random = np.random.default_rng(0)
