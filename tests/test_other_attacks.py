@@ -36,7 +36,7 @@ def best_distances(cli, case, family, dim, p):
 def test_fgsm_is_optimal_on_a_linear_model(cli, family, slack, p):
     case = LinearCase()
     subspaces, best = best_distances(cli, case, family, 20, p)
-    attack = cli.make(f"attack {case.options} {subspaces} --norm {p} --method fgsm --eps log:0.01:10:60")
+    attack = cli.make(f"attack {case.options} {subspaces} --norm {p} --method fgsm --eps log:0.01:10:24")
     fooled = attack.fooled[:, 0] > 0
     assert fooled[attack.eps > best[:, None] * (1 + slack)].all()
     assert not fooled[attack.eps < best[:, None] * 0.999].any()

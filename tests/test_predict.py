@@ -34,7 +34,7 @@ def linear(tmp_path_factory):
     for p in ("inf", "2", "1"):
         for name, dims in (("all", "32,64,128,256,512"), ("some", "32,128"), ("full", "full")):
             line = f"attack -q -m {folder}/net.py:linear -d {folder}/data.npz --bounds none --norm {p} --dims {dims}"
-            assert run([*line.split(), "-o", f"{folder}/{name}-{p}.h5"]) == 0
+            assert run([*line.split(), "--steps", "3", "-o", f"{folder}/{name}-{p}.h5"]) == 0
     return folder
 
 

@@ -200,4 +200,9 @@ def _activation_bytes(model: nn.Module, batch: Tensor) -> int:
 def _steady_block(model: nn.Module, probe: Tensor) -> int:
     """On some processors, matrix libraries round 8 rows differently from any larger block."""
     batch = filled(probe[:16], 16)
-    return 8 if torch.equal(model(batch[:8]), model(batch)[:8]) else 16
+    try:
+        return 8 if torch.equal(model(batch[:8]), model(batch)[:8]) else 16
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        return 8
