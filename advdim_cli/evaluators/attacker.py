@@ -18,6 +18,7 @@ from advdim_cli.errors import InputError
 from advdim_cli.evaluators import checks
 from advdim_cli.evaluators.evaluator import Evaluator, Experiment, joined
 from advdim_cli.models.devices import CPU
+from advdim_cli.numerics.measures import measure
 from advdim_cli.store.parts import Part
 from advdim_cli.store.records import AttackResult, Distances, FixedBudgets, Status
 
@@ -79,7 +80,7 @@ class Attacker(Evaluator):
 
     def state_bytes(self) -> int:
         candidates = max(STANDARD.restarts + 1, min(STANDARD.classes, self.experiment.paired.classes - 1))
-        if self.experiment.norm == 0:  # The exchange holds as much for each move that it tries.
+        if measure(self.experiment.norm).counts:  # The exchange holds as much for each move that it tries.
             candidates = max(candidates, STANDARD.shortlist)
         vectors = _VECTORS_A_SAMPLE + _VECTORS_A_CANDIDATE * candidates
         box, few = self.experiment.box, self.experiment.recipe.family.ambient_dim <= evolution.MOST_FEATURES
